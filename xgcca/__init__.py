@@ -1,0 +1,1 @@
+"""Generalized canonical correlation analysis for matrix, tensor and nonlinear blocks."""

@@ -1,0 +1,60 @@
+"""What the input layer hands to an estimator: aligned numbers, and the names to put back."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from xgcca_backends import Array, Backend, Source
+
+Level: TypeAlias = Literal["numeric", "nominal", "ordinal"]
+Missing: TypeAlias = Literal["raise", "mean", "drop", "mask"]
+
+
+@dataclass(frozen=True)
+class BlockSchema:
+    """What training showed of one block. It holds nothing with one entry per row."""
+
+    name: str | int
+    """The dict key, or the position in a list."""
+    shape: tuple[int, ...]
+    """Without the row axis: (p,) for a matrix, (p₁, …, p_d) for a tensor."""
+    dimensions: tuple[str, ...] | None = None
+    """A name for each mode."""
+    coordinates: tuple[tuple[Any, ...] | None, ...] | None = None
+    """Labels along each mode; for a frame, its columns."""
+    categories: dict[int, tuple[Any, ...]] | None = None
+    """By column position: the labels that the codes 0, 1, … stand for."""
+    ordinal: tuple[int, ...] = ()
+    """The positions in `categories` whose order has a meaning."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The blocks that a model was fitted on."""
+
+    blocks: tuple[BlockSchema, ...]
+    response: int | None = None
+    """The position of the block that came from `y`."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Blocks with matched rows, in the schema's order of blocks and columns."""
+
+    schema: Schema
+    sources: tuple[Source | None, ...]
+    """(n, *shape) each, with categories as codes. None: a block not given to `transform`.
+
+    A source may be of any real dtype and out of core: read it through the passes over rows.
+    """
+    n_rows: int
+    backend: Backend
+    dtype: Literal["float32", "float64"]
+    """The precision of passes over rows. Small matrices are always float64."""
+    weights: Array | None = None
+    """Frequency weights, float64 (n,) on the backend."""
+    present: tuple[Array | None, ...] | None = None
+    """Under "mask", per block: 1.0 where it has the row, float64 (n,). Absent rows are finite."""
+    gaps: tuple[bool, ...] | None = None
+    """Under "mean", per block: whether it has NaN cells, which stand for the column's mean."""
+    groups: Array | None = None
+    """Group codes 0, 1, …, int64 (n,) on the host."""

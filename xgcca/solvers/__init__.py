@@ -1,0 +1,1 @@
+"""Functions from arrays to frozen results, written against the Array API alone."""

@@ -10,10 +10,12 @@ from xgcca_backends.primitives import (
     scatter_add,
     seeded_normal,
     sigmoid,
+    sigmoid_and_slope,
     solve_positive,
     synchronize,
 )
-from xgcca_backends.rows import Source, is_resident, map_over_rows, sum_over_rows, take_rows
+from xgcca_backends.rows import defer_over_rows, is_distributed, map_over_rows, sum_over_rows
+from xgcca_backends.sources import Source, by_columns, is_resident, take_rows
 
 __all__ = [
     "HOST",
@@ -21,11 +23,14 @@ __all__ = [
     "Backend",
     "Source",
     "backend_of",
+    "by_columns",
     "cholesky",
     "choose_backend",
+    "defer_over_rows",
     "eigh",
     "free_memory",
     "gram",
+    "is_distributed",
     "is_resident",
     "map_over_rows",
     "namespace",
@@ -34,6 +39,7 @@ __all__ = [
     "scatter_add",
     "seeded_normal",
     "sigmoid",
+    "sigmoid_and_slope",
     "solve_positive",
     "sum_over_rows",
     "synchronize",

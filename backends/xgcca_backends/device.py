@@ -35,26 +35,46 @@ class Backend:
     def __reduce__(self) -> tuple[Any, ...]:
         return Backend, (self.module, self.device)
 
-    @property
+    def __hash__(self) -> int:
+        # CuPy's devices cannot be hashed.
+        return hash(str(self))
+
+    def __str__(self) -> str:
+        """As `backend=` spells it: "numpy", "cupy:1", "torch:cpu"."""
+        device = getattr(self.device, "id", self.device)
+        return "numpy" if self.library == "numpy" else f"{self.library}:{device}"
+
+    @cached_property
     def library(self) -> str:
         return self.module.removeprefix("array_api_compat.")
 
     @property
+    def cuda(self) -> Any:
+        """The code that only CuPy runs, imported on first use."""
+        return import_module("xgcca_backends.cuda")
+
+    @cached_property
     def is_gpu(self) -> bool:
         return self.library == "cupy" or getattr(self.device, "type", None) == "cuda"
 
     def activate(self) -> AbstractContextManager[Any]:
         """CuPy allocates and launches on the current device, whatever `device=` says."""
-        return self.device if self.library == "cupy" else nullcontext()  # type: ignore[no-any-return]
+        return self.device if self.library == "cupy" else nullcontext()
 
     def asarray(self, values: Any, dtype: Any = None) -> Array:
         """Bring Python numbers, or an array of any library, here. Copies only if it must."""
         if isinstance(dtype, str):
             dtype = getattr(self.xp, dtype)
+        if self.library == "numpy":
+            return np.asarray(to_host(values), dtype=dtype)
+        if compat.is_dask_array(values):
+            values = values.compute()
         if compat.is_array_api_obj(values) and backend_of(values) == self:
             values = values.detach() if self.library == "torch" else values
-            return self.xp.asarray(values, dtype=dtype)
+            return self.xp.asarray(values, dtype=dtype, device=self.device)
         host = to_host(values)
+        # Files may be big-endian, which only NumPy reads.
+        host = host.astype(host.dtype.newbyteorder("="), copy=False)
         if self.library == "torch":
             # PyTorch cannot view read-only memory or negative strides.
             host = np.require(host, requirements=["C", "W"])
@@ -88,8 +108,10 @@ def backend_of(array: Any) -> Backend:
 
 def to_host(array: Any) -> Array:
     """A NumPy array with the same values. From a GPU this waits for the device."""
-    if isinstance(array, _NUMPY_TYPES):
+    if isinstance(array, (*_NUMPY_TYPES, list, tuple, float, int)):
         return np.asarray(array)
+    if compat.is_dask_array(array):
+        return to_host(array.compute())
     if compat.is_cupy_array(array):
         return array.get()
     if compat.is_torch_array(array):

@@ -1,6 +1,6 @@
-"""The few operations that the Array API lacks, or leaves unsafe in a batch."""
+"""The few operations that the Array API lacks, or leaves unsafe or slow in a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,10 +9,25 @@ from xgcca_backends.device import Array, backend_of, namespace
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(−x)), through tanh, which neither overflows nor leaves the vector units."""
-    result = namespace(x).tanh(0.5 * x)
+    backend = backend_of(x)
+    if backend.library == "cupy":
+        return backend.cuda.sigmoid(x)
+    result = backend.xp.tanh(0.5 * x)
     result *= 0.5
     result += 0.5
     return result
+
+
+def sigmoid_and_slope(x: Array) -> tuple[Array, Array]:
+    """The sigmoid s and its derivative s(1 − s): one kernel on CuPy."""
+    backend = backend_of(x)
+    if backend.library == "cupy":
+        value, slope = backend.cuda.sigmoid_and_slope(x)
+        return value, slope
+    value = sigmoid(x)
+    slope = 1 - value
+    slope *= value
+    return value, slope
 
 
 def gram(x: Array) -> Array:
@@ -23,8 +38,13 @@ def gram(x: Array) -> Array:
 
 def eigh(matrices: Array) -> tuple[Array, Array]:
     """Eigenvalues in falling order, and eigenvectors as columns. Non-finite cells count as 0."""
-    xp = namespace(matrices)
-    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(matrices), -matrices, 0.0))
+    backend = backend_of(matrices)
+    xp = backend.xp
+    negated = xp.where(xp.isfinite(matrices), -matrices, 0.0)
+    if backend.library == "cupy":
+        values, vectors = backend.cuda.factorize(xp.linalg.eigh, negated)
+    else:
+        values, vectors = xp.linalg.eigh(negated)
     return -values, vectors
 
 
@@ -35,45 +55,62 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
     if backend.library == "torch":
         factors, status = xp.linalg.cholesky_ex(matrices)
         factors = xp.where((status == 0)[..., None, None], factors, xp.nan)
+    elif backend.library == "cupy":
+        (factors,) = backend.cuda.factorize(lambda stack: (xp.linalg.cholesky(stack),), matrices)
     else:
-        factors = _cholesky_or_nan(matrices)
+        factors = _or_nan(xp.linalg.cholesky, matrices)
     # CuPy ignores the status code, so success is judged on the factor itself.
     pivots, diagonal = xp.linalg.diagonal(factors), xp.linalg.diagonal(matrices)
     rebuilt = xp.sum(factors * factors, axis=-1)
-    succeeded = xp.all((pivots > 0) & (xp.abs(rebuilt - diagonal) <= 1e-3 * diagonal), axis=-1)
+    faithful = (rebuilt > 0.999 * diagonal) & (rebuilt < 1.001 * diagonal)
+    succeeded = xp.all((pivots > 0) & faithful, axis=-1)
     identity = backend.eye(matrices.shape[-1], matrices.dtype)
     return xp.where(succeeded[..., None, None], factors, identity), succeeded
-
-
-def _cholesky_or_nan(matrices: Array) -> Array:
-    xp = namespace(matrices)
-    try:
-        return xp.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        # NumPy fails the whole batch for one member.
-        if matrices.ndim == 2:
-            return xp.full_like(matrices, xp.nan)
-        return xp.stack([_cholesky_or_nan(member) for member in xp.unstack(matrices)])
 
 
 def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
     """Solve (..., p, p) against (..., p, k), with a mask of success. A failed member gets 0."""
     backend = backend_of(matrices)
     xp = backend.xp
-    succeeded = cholesky(matrices)[1]
-    mask = succeeded[..., None, None]
-    safe = xp.where(mask, matrices, backend.eye(matrices.shape[-1], matrices.dtype))
-    return xp.where(mask, xp.linalg.solve(safe, right), 0.0), succeeded
+    factors, succeeded = cholesky(matrices)
+    if backend.library == "cupy":
+        solutions = backend.cuda.solve_factored(factors, right)
+    elif backend.library == "torch":
+        solutions = xp.cholesky_solve(right, factors)
+    else:
+        # The standard has no triangular solve. A failed member's factor is I.
+        safe = xp.where(succeeded[..., None, None], matrices, factors)
+        solutions = _or_nan(xp.linalg.solve, safe, right)
+    succeeded = succeeded & xp.all(xp.isfinite(solutions), axis=(-2, -1))
+    return xp.where(succeeded[..., None, None], solutions, 0.0), succeeded
+
+
+def _or_nan(routine: Callable[..., Array], *stacks: Array) -> Array:
+    """NumPy fails a whole batch for one member. Here only that member fails, with NaN."""
+    xp = namespace(stacks[0])
+    try:
+        return routine(*stacks)
+    except np.linalg.LinAlgError:
+        batch = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
+        if not batch:
+            return xp.full_like(stacks[-1], xp.nan)
+        members = [xp.unstack(xp.broadcast_to(stack, batch + stack.shape[-2:])) for stack in stacks]
+        return xp.stack([_or_nan(routine, *member) for member in zip(*members, strict=True)])
 
 
 def scatter_add(index: Array, values: Array | None, size: int) -> Array:
     """Sums of `values` (n,) by `index` (n,), as float64 (size,). None counts the rows."""
     backend = backend_of(index)
     xp = backend.xp
-    if backend.library in ("numpy", "cupy", "torch"):
+    if backend.library == "cupy":
+        return backend.cuda.scatter_add(index, values, size)
+    values = None if values is None else xp.astype(values, xp.float64, copy=False)
+    if backend.library in ("numpy", "torch"):
         return xp.astype(xp.bincount(index, values, minlength=size), xp.float64, copy=False)
-    members = xp.astype(backend.arange(size)[:, None] == index, xp.float64)
-    return xp.sum(members if values is None else members * values, axis=1)
+    members = backend.arange(size)[:, None] == index
+    return xp.sum(
+        xp.astype(members, xp.float64) if values is None else xp.where(members, values, 0.0), axis=1
+    )
 
 
 def seeded_normal(seed: int | Sequence[int], shape: tuple[int, ...], like: Array) -> Array:

@@ -1,0 +1,95 @@
+"""Everything that only CuPy runs. Importing this module imports CuPy."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cache
+from math import prod
+from typing import Any, TypeVar
+
+import cupy
+from cupyx.scipy.linalg import solve_triangular
+from cupyx.scipy.special import expit
+
+from xgcca_backends.device import Array
+
+Chunk = TypeVar("Chunk")
+
+# cuSOLVER's batched routines are built for many matrices of up to this order.
+_BATCHED_ORDER = 32
+
+sigmoid = expit
+sigmoid_and_slope = cupy.ElementwiseKernel(
+    "T x",
+    "T value, T slope",
+    "const T s = T(1) / (T(1) + exp(-x)); value = s; slope = s * (T(1) - s);",
+    "xgcca_sigmoid_and_slope",
+)
+
+
+def factorize(routine: Callable[[Array], tuple[Array, ...]], matrices: Array) -> tuple[Array, ...]:
+    """Run a factorisation batched, or one matrix at a time where they are few and large."""
+    *batch, order, _ = matrices.shape
+    if order <= _BATCHED_ORDER or not 0 < prod(batch) < order:
+        return routine(matrices)
+    members = [routine(matrix) for matrix in matrices.reshape(-1, order, order)]
+    return tuple(
+        cupy.stack(parts).reshape((*batch, *parts[0].shape)) for parts in zip(*members, strict=True)
+    )
+
+
+def solve_factored(factors: Array, right: Array) -> Array:
+    """Solve LL'x = right. `cupy.linalg.solve` would factorise again, past order 256 in a loop."""
+    # CuPy's solvers do not broadcast.
+    batch = cupy.broadcast_shapes(factors.shape[:-2], right.shape[:-2])
+    factors = cupy.broadcast_to(factors, batch + factors.shape[-2:])
+    right = cupy.broadcast_to(right, batch + right.shape[-2:])
+    half = solve_triangular(factors, right, lower=True, check_finite=False)
+    return solve_triangular(factors, half, trans="T", lower=True, check_finite=False)
+
+
+def scatter_add(index: Array, values: Array | None, size: int) -> Array:
+    """`cupy.bincount` would wait for the device twice."""
+    sums = cupy.zeros(size, dtype=cupy.float64)
+    cupy.add.at(sums, index, 1.0 if values is None else values)
+    return sums
+
+
+def free_memory(device: Any) -> int:
+    """What the driver has left and what the pool holds idle, within the pool's limit."""
+    with device:
+        pool = cupy.get_default_memory_pool()
+        free = device.mem_info[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+
+def overlapped(uploads: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Copy each chunk to the device while the device still works on the one before.
+
+    `cupy.asarray` stages its input in a pooled pinned buffer and queues the copy on the current
+    stream, so advancing `uploads` under a second stream is enough.
+    """
+    compute, copy = cupy.cuda.get_current_stream(), _copy_stream(cupy.cuda.Device().id)
+    copy.wait_event(compute.record())
+    # The pool hands a dropped chunk's memory straight to the next copy, so a chunk is held until
+    # the work on it has ended. That wait also keeps the host from running ahead without bound.
+    held: deque[tuple[Chunk, Any]] = deque()
+    try:
+        while True:
+            with copy:
+                chunk = next(uploads, None)
+            if chunk is None:
+                return
+            compute.wait_event(copy.record())
+            yield chunk
+            held.append((chunk, compute.record()))
+            if len(held) > 1:
+                held[0][1].synchronize()
+                held.popleft()
+    finally:
+        compute.synchronize()
+
+
+@cache
+def _copy_stream(device_id: int) -> Any:
+    """One for each device, since the pool reuses memory only within a stream."""
+    return cupy.cuda.Stream(non_blocking=True)

@@ -1,0 +1,235 @@
+"""A stand-in for CuPy that computes with NumPy. Put this directory on PYTHONPATH to use it.
+
+It has two devices, and refuses what would fail or race on a real one: implicit conversion to
+NumPy, mixing with host arrays, work on a device that is not current, solves that broadcast, and
+memory used across streams in no fixed order. Its factorisations fail silently, as CuPy's do.
+It shows nothing about speed, real kernels or rounding.
+"""
+
+import contextvars
+import operator
+import sys
+from collections import Counter
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+from scipy import linalg as host_linalg
+from scipy import special
+
+__version__ = "mock"
+
+_devices = contextvars.ContextVar("devices", default=(0,))
+_streams = contextvars.ContextVar("streams", default=())
+# For each stream, how many of its operations the host has waited for.
+_finished = Counter()
+
+
+class Device:
+    mem_info = (1 << 30, 1 << 30)
+
+    def __init__(self, device=None):
+        self.id = _devices.get()[-1] if device is None else getattr(device, "id", device)
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and other.id == self.id
+
+    def __enter__(self):
+        if self.id not in (0, 1):
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        _devices.set((*_devices.get(), self.id))
+        return self
+
+    def __exit__(self, *error):
+        _devices.set(_devices.get()[:-1])
+
+    def synchronize(self):
+        _null.synchronize()
+
+
+class Event(Counter):
+    """For each stream, how many of its operations come before this point."""
+
+    def synchronize(self):
+        _finished.__ior__(self)
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.clock, self.freed = Event(), Event()
+
+    def __enter__(self):
+        _streams.set((*_streams.get(), self))
+
+    def __exit__(self, *error):
+        _streams.set(_streams.get()[:-1])
+
+    def record(self):
+        return Event(self.clock)
+
+    def wait_event(self, event):
+        self.clock |= event
+
+    def synchronize(self):
+        self.clock.synchronize()
+
+    def launch(self, after, fault):
+        if not after <= self.clock | _finished:
+            raise RuntimeError(f"race: {fault}")
+        self.clock[self] += 1
+        return self.record()
+
+
+_null = Stream()
+
+
+def _current_stream():
+    return (_null, *_streams.get())[-1]
+
+
+class _Upload:
+    """Memory filled on a side stream. Once dropped, that stream's next copy may take it."""
+
+    def __init__(self, stream):
+        self.stream, self.used = stream, Event()
+        self.filled = self.used = stream.launch(stream.freed, "overwrites memory still in use")
+
+    def __del__(self):
+        self.stream.freed |= self.used
+
+
+class ndarray:
+    __array_ufunc__ = __hash__ = None
+
+    def __init__(self, values, upload=None):
+        self._values, self._upload, self.device = np.asarray(values), upload, Device()
+
+    def __array__(self, *arguments, **keywords):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def __reduce__(self):
+        return asarray, (self.get(),)
+
+    def get(self):
+        return self._values.copy()
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getattr__(self, name):
+        if name in ("shape", "ndim", "size", "dtype", "nbytes", "itemsize"):
+            return getattr(self._values, name)
+        if name in ("T", "mT"):
+            return _on_device(getattr)(self, name)
+        if name in ("astype", "copy", "reshape", "transpose", "sum", "any", "all", "max", "min"):
+            return lambda *a, **k: _on_device(getattr(np.ndarray, name))(self, *a, **k)
+        raise AttributeError(name)
+
+
+def _unwrap(value, uploads):
+    if isinstance(value, ndarray):
+        if value.device != Device():
+            raise ValueError(f"the array is on device {value.device.id}, not the current one")
+        uploads += [value._upload] if value._upload else []
+        return value._values
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if type(value) in (list, tuple):
+        return type(value)(_unwrap(item, uploads) for item in value)
+    return value
+
+
+def _wrap(value, upload):
+    if isinstance(value, np.ndarray | np.generic):
+        return ndarray(value, upload if value.base is not None else None)
+    return tuple(_wrap(item, upload) for item in value) if isinstance(value, tuple) else value
+
+
+def _on_device(function):
+    def run(*arguments, **keywords):
+        uploads = []
+        keywords = {name: _unwrap(value, uploads) for name, value in keywords.items()}
+        arguments = _unwrap(arguments, uploads)
+        for upload in uploads:
+            upload.used = _current_stream().launch(upload.filled, "reads an unfinished copy")
+        with np.errstate(all="ignore"):
+            return _wrap(function(*arguments, **keywords), uploads[0] if uploads else None)
+
+    return run
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  # noqa: SIM905
+    for _form in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
+        setattr(ndarray, _form, _on_device(getattr(np.ndarray, _form)))
+for _name in "lt le gt ge eq ne neg abs invert getitem setitem".split():  # noqa: SIM905
+    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
+for _name, _convert in [("bool", bool), ("int", int), ("float", float), ("index", operator.index)]:
+    setattr(ndarray, f"__{_name}__", lambda self, convert=_convert: convert(self._values))
+
+
+def _functions_of(module):
+    members = {name: getattr(module, name) for name in module.__all__ if name[0] != "_"}
+    return {
+        name: _on_device(member) if callable(member) and not isinstance(member, type) else member
+        for name, member in members.items()
+        if not isinstance(member, ModuleType) and name not in ("ndarray", "bool")
+    }
+
+
+def _module(name, **members):
+    sys.modules[name] = module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+def _upload(values, dtype=None, copy=None):
+    if isinstance(values, ndarray):
+        return values.astype(dtype or values.dtype, copy=bool(copy))
+    stream = _current_stream()
+    return ndarray(np.array(values, dtype=dtype), None if stream is _null else _Upload(stream))
+
+
+def _cholesky(matrices):
+    factor = np.vectorize(lambda m: host_linalg.lapack.dpotrf(m, 1)[0], signature="(p,p)->(p,p)")
+    return factor(matrices).astype(matrices.dtype)
+
+
+def _without_broadcasting(solve):
+    def checked(matrices, right, **keywords):
+        if right.ndim > 1 and matrices.shape[:-1] != right.shape[:-1]:
+            raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+        return solve(matrices, right, **keywords)
+
+    return _on_device(checked)
+
+
+def ElementwiseKernel(inputs, outputs, body, name):
+    """Runs a body of plain assignments as Python."""
+
+    def kernel(*arrays):
+        scope = dict(zip(inputs.replace("T ", "").split(", "), arrays, strict=True))
+        exec(body.replace("const T ", ""), {"T": arrays[0].dtype.type, "exp": np.exp}, scope)
+        return tuple(scope[output] for output in outputs.replace("T ", "").split(", "))
+
+    return _on_device(kernel)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
+
+
+globals().update(_functions_of(np))
+array = asarray = _upload
+globals()["add"].at = _on_device(np.add.at)
+linalg = _module("cupy.linalg", **_functions_of(np.linalg))
+linalg.cholesky, linalg.solve = _on_device(_cholesky), _without_broadcasting(np.linalg.solve)
+fft = _module("cupy.fft", **_functions_of(np.fft))
+cuda = _module("cupy.cuda", Device=Device, Stream=Stream, get_current_stream=_current_stream)
+cuda.device = _module("cupy.cuda.device", Device=Device)
+cuda.runtime = SimpleNamespace(
+    getDeviceCount=lambda: 2,
+    getDeviceProperties=lambda device: {"name": b"Mock GPU"},
+    driverGetVersion=lambda: 0,
+    runtimeGetVersion=lambda: 0,
+)
+_module("cupyx.scipy.special", expit=_on_device(special.expit))
+_module("cupyx.scipy.linalg", solve_triangular=_without_broadcasting(host_linalg.solve_triangular))

@@ -1,0 +1,101 @@
+"""What only CuPy runs. Without a GPU, the last test runs the others on a stand-in."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import xgcca
+from xgcca_backends import (
+    backend_of,
+    choose_backend,
+    defer_over_rows,
+    map_over_rows,
+    sum_over_rows,
+    to_host,
+    working_bytes,
+)
+from xgcca_backends.choice import device_names, why_unusable
+
+X = np.random.default_rng(0).standard_normal((200, 5))
+
+
+@pytest.fixture
+def gpu():
+    """The last device: where there are several, not the current one."""
+    if (reason := why_unusable("cupy")) is not None:
+        pytest.skip(f"cupy: {reason}")
+    return choose_backend(list(device_names("cupy"))[-1], [])
+
+
+def test_devices_are_chosen_by_number_or_by_the_input(gpu):
+    with gpu.activate():
+        block = gpu.asarray(X)
+    assert backend_of(block) == choose_backend("cupy", [block]) == gpu
+    first = choose_backend("cupy:0", [block])
+    assert str(backend_of(first.asarray(block))) == "cupy:0"
+    with pytest.raises(ValueError, match="'cupy:99' is not usable"):
+        choose_backend("cupy:99", [])
+
+
+def test_auto_takes_the_gpu_only_for_large_jobs(gpu):
+    assert choose_backend("auto", [X], flops=1e13).library == "cupy"
+    assert choose_backend("auto", [X], flops=1e6).library == "numpy"
+
+
+def test_show_versions_lists_each_device(gpu, capsys):
+    xgcca.show_versions()
+    assert f"{gpu!s:<13} usable: {device_names('cupy')[str(gpu)]}" in capsys.readouterr().out
+
+
+def test_host_rows_stream_on_a_second_stream(gpu):
+    compute = gpu.xp.cuda.get_current_stream
+    streams = []
+
+    class File:
+        shape, dtype = X.shape, X.dtype
+
+        def __getitem__(self, key):
+            streams.append(compute())
+            return X[key]
+
+    with gpu.activate():
+        row_bytes = working_bytes(gpu) // 16
+        for _ in range(2):
+            (same,) = map_over_rows(lambda x: (x,), [File()], gpu, row_bytes=row_bytes)
+            (product,) = sum_over_rows(lambda x: (x.mT @ x,), [File()], gpu, row_bytes=row_bytes)
+        assert len(streams) == 4 * 13
+        assert compute() not in streams
+    np.testing.assert_array_equal(to_host(same), X)
+    np.testing.assert_allclose(to_host(product), X.T @ X)
+
+
+def test_dask_arrays_of_device_chunks(gpu):
+    with gpu.activate():
+        blocks = da.from_array(X, chunks=(30, 5)).map_blocks(gpu.asarray, meta=gpu.asarray(X[:0]))
+    assert choose_backend(None, [blocks]) == gpu
+    (product,) = sum_over_rows(lambda x, w: (w @ x,), [blocks, X[:, 0]], gpu)
+    assert backend_of(product) == gpu
+    np.testing.assert_allclose(to_host(product), X[:, 0] @ X)
+    with gpu.activate():
+        (lazy,) = defer_over_rows(lambda x: (2 * x,), [blocks], gpu)
+    assert backend_of(lazy) == gpu
+    np.testing.assert_array_equal(to_host(lazy.to_delayed()[1, 0].compute()), 2 * X[30:60])
+
+
+def test_on_the_stand_in():
+    if why_unusable("cupy") is None:
+        pytest.skip("CuPy is usable")
+    here = Path(__file__).parent
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-rs", "-k", "cupy and not stand_in", str(here)],
+        env=os.environ | {"PYTHONPATH": str(here / "mock_gpu")},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "skipped" not in result.stdout

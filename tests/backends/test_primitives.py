@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from xgcca_backends import (
+    backend_of,
+    cholesky,
+    eigh,
+    gram,
+    scatter_add,
+    seeded_normal,
+    sigmoid,
+    sigmoid_and_slope,
+    solve_positive,
+    synchronize,
+    to_host,
+)
+
+# On CuPy the last is factorised one matrix at a time.
+STACKS = [((), 4), ((5,), 4), ((2, 3), 40)]
+
+
+def positive(batch, order):
+    roots = np.random.default_rng(order).standard_normal((*batch, 2 * order, order))
+    return roots.mT @ roots
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sigmoid_and_its_slope(backend, dtype):
+    points = np.array([-1e30, -800, -5, -0.1, 0, 2, 40, 1e30])
+    x = backend.asarray(points, dtype)
+    value, slope = sigmoid_and_slope(x)
+    synchronize(value)
+    assert value.dtype == slope.dtype == sigmoid(x).dtype == x.dtype
+    tolerance = 2 * np.finfo(dtype).eps
+    for result in (value, sigmoid(x)):
+        np.testing.assert_allclose(to_host(result), expit(points), atol=tolerance)
+    np.testing.assert_allclose(to_host(slope), expit(points) * expit(-points), atol=tolerance)
+    np.testing.assert_array_equal(to_host(x), points.astype(dtype))
+
+
+def test_gram_is_float64(backend):
+    x = np.random.default_rng(0).standard_normal((2, 30, 4))
+    result = to_host(gram(backend.asarray(x, "float32")))
+    assert result.dtype == np.float64
+    np.testing.assert_allclose(result, np.einsum("bni,bnj->bij", x, x), atol=1e-4)
+
+
+@pytest.mark.parametrize(("batch", "order"), STACKS)
+def test_eigh_rebuilds_in_falling_order(backend, batch, order):
+    matrices = positive(batch, order)
+    values, vectors = map(to_host, eigh(backend.asarray(matrices)))
+    assert np.all(np.diff(values) < 0)
+    np.testing.assert_allclose(vectors * values[..., None, :] @ vectors.mT, matrices, atol=1e-9)
+
+
+def test_eigh_survives_a_non_finite_member(backend):
+    values = to_host(eigh(backend.asarray(np.stack([np.full((2, 2), np.nan), np.eye(2)])))[0])
+    np.testing.assert_allclose(values, [[0, 0], [1, 1]])
+
+
+@pytest.mark.parametrize(("batch", "order"), STACKS)
+def test_solve_broadcasts_its_right_side(backend, batch, order):
+    matrices, right = positive(batch, order), positive((), order)[:, :3]
+    solutions, succeeded = solve_positive(backend.asarray(matrices), backend.asarray(right))
+    assert to_host(succeeded).all()
+    np.testing.assert_allclose(to_host(solutions), np.linalg.inv(matrices) @ right, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "bad", [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 0]], [[np.nan, 0], [0, 1]]]
+)
+def test_a_bad_member_fails_alone(backend, bad):
+    good = np.array([[4.0, 2], [2, 5]])
+    matrices = backend.asarray(np.stack([good, bad, good]))
+    factors, succeeded = map(to_host, cholesky(matrices))
+    assert succeeded.tolist() == [True, False, True]
+    np.testing.assert_allclose(factors, [[[2, 0], [1, 2]], np.eye(2), [[2, 0], [1, 2]]])
+    solutions, succeeded = map(to_host, solve_positive(matrices, backend.asarray(good)))
+    assert succeeded.tolist() == [True, False, True]
+    np.testing.assert_allclose(solutions, [np.eye(2), np.zeros((2, 2)), np.eye(2)], atol=1e-14)
+
+
+def test_matrices_singular_to_rounding_never_raise(backend):
+    columns = np.random.default_rng(0).integers(1, 9, (300, 3, 2)) / 10
+    matrices = backend.asarray(columns @ columns.mT)
+    solutions, succeeded = map(to_host, solve_positive(matrices, backend.full((3, 1), 1.0)))
+    assert np.isfinite(solutions).all()
+    assert not succeeded.all()
+    assert not solutions[~succeeded].any()
+
+
+def test_scatter_add(backend):
+    index, values = backend.asarray([2, 0, 2, 2]), backend.asarray([1, 2, 4, 8], "float32")
+    for result, expected in [(values, [2, 0, 13, 0]), (None, [1, 0, 3, 0])]:
+        sums = to_host(scatter_add(index, result, 4))
+        assert sums.dtype == np.float64
+        assert sums.tolist() == expected
+
+
+def test_draws_are_those_of_numpy(backend):
+    draws = seeded_normal([3, 1], (2, 3), backend.zeros((1,)))
+    assert backend_of(draws) == backend
+    assert np.array_equal(to_host(draws), np.random.default_rng([3, 1]).standard_normal((2, 3)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from xgcca_backends import Array, Backend, Source
+from xgcca_backends import HOST, Array, Backend, Source
 
 Level: TypeAlias = Literal["numeric", "nominal", "ordinal"]
 Missing: TypeAlias = Literal["raise", "mean", "drop", "mask"]
@@ -33,7 +33,50 @@ class Schema:
 
     blocks: tuple[BlockSchema, ...]
     response: int | None = None
-    """The position of the block that came from `y`."""
+    """The position of the block that came from `y`, or that `response=` names."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the input came, so that results can go back the same way."""
+
+    keyed: bool
+    """Whether the blocks came in a dict."""
+    kinds: tuple[str | None, ...]
+    """Per block: "pandas", "xarray", another frame library's name, or None for an array."""
+    home: Backend
+    """Where the input's arrays live."""
+    index: Any = None
+    """The row labels, as a pandas index."""
+    row_dimension: str = "row"
+    outcome: bool = False
+    """Whether the last block came from `y`."""
+    dropped: Any = None
+    """The labels, or else the positions, of the rows that "drop" removed."""
+
+
+@dataclass(frozen=True)
+class Imputer:
+    """A factor model of one block, over its q cells with nominal columns as indicators."""
+
+    centre: Array
+    """(q,)"""
+    noise: Array
+    """(q,) standard deviations."""
+    loadings: Array
+    """(q, k), in units of the noise."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What a `missing` rule did to the training rows, and what it needs for new ones."""
+
+    rule: Missing = "raise"
+    filled_cells: tuple[int, ...] | None = None
+    """Per block."""
+    absent_rows: tuple[int, ...] | None = None
+    """Per block."""
+    imputers: tuple[Imputer, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,8 +96,15 @@ class Dataset:
     weights: Array | None = None
     """Frequency weights, float64 (n,) on the backend."""
     present: tuple[Array | None, ...] | None = None
-    """Under "mask", per block: 1.0 where it has the row, float64 (n,). Absent rows are finite."""
+    """Per block: 1.0 where it has the row, float64 (n,), or None if it has them all.
+
+    Absent rows are finite.
+    """
     gaps: tuple[bool, ...] | None = None
     """Under "mean", per block: whether it has NaN cells, which stand for the column's mean."""
     groups: Array | None = None
     """Group codes 0, 1, …, int64 (n,) on the host."""
+    origin: Origin = Origin(keyed=False, kinds=(), home=HOST)
+    repair: Repair = Repair()
+    unfilled: "Dataset | None" = None
+    """The same rows before imputation, if any cell was imputed."""

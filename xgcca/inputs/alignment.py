@@ -1,0 +1,161 @@
+"""Matching rows: by label where there are labels, by position only where that is unambiguous."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xgcca.inputs.messages import some, warn
+from xgcca_backends import Array
+
+Join: TypeAlias = Literal["exact", "intersection", "union"]
+
+SPLIT_BY_BLOCK = (
+    "scikit-learn splits a plain list by block, not by row: in cross-validation and searches, "
+    "pass xgcca.Blocks(blocks)."
+)
+
+
+class Rows(NamedTuple):
+    """The rows of one input."""
+
+    where: str
+    size: int
+    labels: Any
+    """A pandas index, or None."""
+
+
+@dataclass(frozen=True)
+class Alignment:
+    index: Any
+    n_rows: int
+    positions: list[Array | None]
+    """Per input: where it holds each row (−1 if nowhere), or None if it is in order."""
+    left_out: Any = None
+    """The labels that an intersection lost."""
+
+
+def align(
+    blocks: Sequence[Rows], extras: Sequence[Rows], join: Join, order: Any = None
+) -> Alignment:
+    """Join the rows of the blocks, and look them up in the extras (weights and groups).
+
+    Rows come in the `order` given, which unlabelled inputs follow; else in the first block's.
+    """
+    inputs = [*blocks, *extras]
+    indexes = [rows.labels for rows in inputs if rows.labels is not None]
+    first = order if order is not None else next(iter(indexes), None)
+    if all(index.equals(first) for index in indexes):
+        _require_equal_sizes(inputs)
+        return Alignment(first, inputs[0].size, [None] * len(inputs))
+    inputs = [_with_labels(rows, inputs, order, first) for rows in inputs]
+    if order is None:
+        _check_default_indexes(inputs)
+    blocks = inputs[: len(blocks)]
+    union = first
+    for rows in blocks:
+        union = union.append(rows.labels[union.get_indexer(rows.labels) < 0])
+    has = np.array([rows.labels.get_indexer(union) >= 0 for rows in blocks])
+    complete = has.all(axis=0)
+    if not complete.all() and (join == "exact" or (join == "intersection" and not complete.any())):
+        raise ValueError(_unshared_labels(blocks, union, has))
+    index = union[complete] if join == "intersection" else union
+    positions = [
+        None if rows.labels.equals(index) else rows.labels.get_indexer(index) for rows in inputs
+    ]
+    for rows, found in zip(extras, positions[len(blocks) :], strict=True):
+        if found is not None and (lacking := index[found < 0].tolist()):
+            raise ValueError(
+                f"{rows.where} lacks {len(lacking)} of the {len(index)} row labels: "
+                f"{some(lacking, len(lacking))}. Give it the blocks' index."
+            )
+    left_out = union[~complete] if len(index) < len(union) else None
+    return Alignment(index, len(index), positions, left_out)
+
+
+def _require_equal_sizes(inputs: Sequence[Rows]) -> None:
+    if any(rows.size != inputs[0].size for rows in inputs):
+        raise ValueError(
+            f"The numbers of rows differ: {_sizes(inputs)}. Rows are matched by position unless "
+            "every input has row labels, so each needs one row per individual, on its first axis."
+        )
+
+
+def _sizes(inputs: Sequence[Rows]) -> str:
+    return ", ".join(f"{rows.where} has {rows.size}" for rows in inputs)
+
+
+def _with_labels(rows: Rows, inputs: Sequence[Rows], order: Any, first: Any) -> Rows:
+    """The rows with labels that can be matched, given that the inputs' labels differ."""
+    labels = rows.labels
+    if labels is None:
+        if order is None or rows.size != len(order):
+            _require_equal_sizes(inputs)
+            raise ValueError(
+                f"The rows of {rows.where} have no labels, and the labelled inputs differ in "
+                "their rows or their order, so it is unclear which it follows. Give it an index, "
+                "or put all inputs in one order."
+            )
+        labels = order
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].unique().tolist()
+        raise ValueError(
+            f"The row labels of {rows.where} repeat ({some(repeated, len(repeated))}), and the "
+            "inputs' labels differ, so rows cannot be matched. Make the labels unique, or give "
+            "every input the same index."
+        )
+    if labels.nlevels != first.nlevels:
+        raise ValueError(
+            f"The index of {rows.where} has {labels.nlevels} levels where another has "
+            f"{first.nlevels}, so rows cannot be matched. Give the inputs the same kind of index."
+        )
+    if labels.names != first.names and set(labels.names) == set(first.names):
+        labels = labels.reorder_levels(first.names)
+    return rows._replace(labels=labels)
+
+
+def _is_default(index: Any) -> bool:
+    """Whether an index is the 0, 1, … that pandas gives to rows that have no labels."""
+    is_range = type(index).__name__ == "RangeIndex"
+    return is_range and (index.start, index.step, index.name) == (0, 1, None)
+
+
+def _check_default_indexes(inputs: Sequence[Rows]) -> None:
+    """Take 0, 1, … for labels only where the other inputs could have been cut from them."""
+    defaults = [rows for rows in inputs if _is_default(rows.labels)]
+    if not defaults:
+        return
+    _require_equal_sizes(defaults)
+    default = defaults[0]
+    for rows in inputs:
+        foreign = rows.labels[default.labels.get_indexer(rows.labels) < 0].tolist()
+        if foreign:
+            raise ValueError(
+                f"The {default.size} rows of {default.where} have the default index 0, 1, …, but "
+                f"{len(foreign)} of the {rows.size} row labels of {rows.where} are not among "
+                f"them: {some(foreign, len(foreign))}. Give both the same index, or pass arrays "
+                "to match rows by position."
+            )
+    other = next(rows for rows in inputs if not rows.labels.equals(default.labels))
+    warn(
+        f"The rows of {other.where} are matched by label to the default index 0, 1, … of "
+        f"{default.where}. If that index was reset after sorting or filtering, restore it; to "
+        "confirm that it holds labels, name it with rename_axis."
+    )
+
+
+def _unshared_labels(blocks: Sequence[Rows], union: Any, has: Array) -> str:
+    short = int(has.sum(axis=1).argmin())
+    lacking = union[~has[short]].tolist()
+    n_shared = int(has.all(axis=0).sum())
+    remedy = (
+        'Set missing="mask" to keep every row, or missing="drop" to keep the shared ones.'
+        if n_shared
+        else "Check that the labels have the same type and spelling, or pass arrays to match "
+        "rows by position."
+    )
+    return (
+        f"The blocks share {n_shared} of {len(union)} row labels ({_sizes(blocks)}); "
+        f"{blocks[short].where} lacks {some(lacking, len(lacking))}. {remedy}"
+    )

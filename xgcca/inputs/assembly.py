@@ -1,0 +1,317 @@
+"""The input layer's two entrances: training rows, and new rows for a fitted schema."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, Rows, align
+from xgcca.inputs.block import Block
+from xgcca.inputs.categories import encode, learn_categories
+from xgcca.inputs.columns import order_columns, order_modes
+from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
+from xgcca.inputs.gaps import count_gaps, learn_repair, observed_means, refuse_empty_columns
+from xgcca.inputs.messages import place, some
+from xgcca.inputs.reading import read_block, unpack
+from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block, refuse_unknown_blocks
+from xgcca.inputs.sources import float_type, select_rows
+from xgcca.inputs.vectors import read_groups, read_outcome, read_weights
+from xgcca_backends import HOST, Array, Backend, backend_of, choose_backend
+
+RESPONSE = "response"
+_JOINS: dict[str, Join] = {
+    "raise": "exact",
+    "mean": "exact",
+    "drop": "intersection",
+    "mask": "union",
+}
+
+
+@dataclass(frozen=True)
+class Given:
+    """The arguments of one call."""
+
+    blocks: Any
+    y: Any = None
+    sample_weight: Any = None
+    groups: Any = None
+    order: Any = None
+    """Row labels that fix the order of the rows: those of a `Blocks`."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """An estimator's settings that bear on reading."""
+
+    backend: str | None
+    dtype: Any
+    missing: Missing
+    levels: Any = None
+    response: Any = None
+    accepts_tensors: bool = True
+    flops: Callable[[list[tuple[int, ...]]], float] = len
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Blocks, weights and groups whose rows correspond."""
+
+    blocks: dict[Any, Block]
+    n_rows: int
+    index: Any
+    weights: Array | None
+    groups: Array | None
+    dropped: Any = None
+
+
+def read_training(given: Given, options: Options) -> Dataset:
+    """Match the rows, learn the categories and apply the `missing` rule."""
+    rule = options.missing
+    if not isinstance(rule, str) or rule not in _JOINS:
+        raise ValueError(f"missing={rule!r} is unknown. Use 'raise', 'mean', 'drop' or 'mask'.")
+    items, keyed = unpack(given.blocks)
+    blocks = {name: read_block(item, f"block {name!r}") for name, item in items.items()}
+    _check_blocks(blocks, options.accepts_tensors)
+    if given.y is not None:
+        blocks[_outcome_name(blocks, keyed, options.response)] = read_outcome(given.y)
+    table = _match_rows(blocks, given, _JOINS[rule])
+    if rule == "drop":
+        table = _drop_incomplete_rows(table)
+    counted = None if table.weights is None or table.weights.all() else table.weights > 0
+    if (n_counted := table.n_rows if counted is None else int(counted.sum())) < 2:
+        raise ValueError(
+            f"A fit needs at least 2 rows of positive weight, and there are {n_counted}"
+            + (' after missing="drop". Try missing="mask".' if rule == "drop" else ".")
+        )
+    schema = _learn_schema(table, options, counted, given.y is not None)
+    data = _dataset(
+        table, schema, options, keyed, given.y is not None, rule == "raise" and counted is None
+    )
+    if counted is not None and rule in ("raise", "drop"):
+        data = _excuse_unweighted_categories(data, table, counted)
+    return (
+        learn_repair(data, rule) if rule in ("mean", "mask") else replace(data, repair=Repair(rule))
+    )
+
+
+def _check_blocks(blocks: dict[Any, Block], accepts_tensors: bool) -> None:
+    if SUPERBLOCK in blocks:
+        raise ValueError(f"The name {SUPERBLOCK!r} is kept for results. Rename that block.")
+    for name, block in blocks.items():
+        if len(shape := tuple(block.values.shape)) > 2 and not accepts_tensors:
+            raise ValueError(
+                f"Block {name!r} is a tensor, of shape {shape}. Use xgcca.MGCCA to keep its "
+                "structure, or flatten it with reshape(len(block), -1)."
+            )
+
+
+def _outcome_name(blocks: dict[Any, Block], keyed: bool, response: Any) -> Any:
+    if response is not None:
+        raise ValueError(f"Both y and response={response!r} give a response block. Use one.")
+    if keyed and RESPONSE in blocks:
+        raise ValueError(f"y joins as the block {RESPONSE!r}, and that name is taken. Rename it.")
+    return RESPONSE if keyed else len(blocks)
+
+
+def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
+    extras = {}
+    if given.sample_weight is not None:
+        extras["sample_weight"] = read_weights(given.sample_weight)
+    if given.groups is not None:
+        extras["groups"] = read_groups(given.groups)
+    rows = [Rows(f"block {name!r}", b.values.shape[0], b.index) for name, b in blocks.items()]
+    if given.y is not None:
+        rows[-1] = rows[-1]._replace(where="y")
+    extra_rows = [Rows(name, len(extra.values), extra.index) for name, extra in extras.items()]
+    alignment = align(rows, extra_rows, join, given.order)
+    ordered = list(map(_select, [*blocks.values(), *extras.values()], alignment.positions))
+    vectors = {name: b.values for name, b in zip(extras, ordered[len(blocks) :], strict=True)}
+    return _Table(
+        dict(zip(blocks, ordered, strict=False)),
+        alignment.n_rows,
+        alignment.index,
+        vectors.get("sample_weight"),
+        vectors.get("groups"),
+        alignment.left_out,
+    )
+
+
+def _select(block: Block, positions: Array | None) -> Block:
+    if positions is None:
+        return block
+    return replace(block, values=select_rows(block.values, positions))
+
+
+def _drop_incomplete_rows(table: _Table) -> _Table:
+    complete = sum(count_gaps(block.values) for block in table.blocks.values()) == np.zeros(1)
+    if complete.all():
+        return table
+    if not complete.any():
+        for name, block in table.blocks.items():
+            totals = observed_means(block.values, np.ones(table.n_rows))[1]
+            refuse_empty_columns(totals, partial(place, block.schema(name)))
+    kept, index = np.flatnonzero(complete), table.index
+    dropped = np.flatnonzero(~complete) if index is None else index[~complete]
+    return _Table(
+        {name: _select(block, kept) for name, block in table.blocks.items()},
+        len(kept),
+        None if index is None else index[kept],
+        None if table.weights is None else table.weights[kept],
+        None if table.groups is None else table.groups[kept],
+        dropped if table.dropped is None else dropped.append(table.dropped),
+    )
+
+
+def _learn_schema(table: _Table, options: Options, counted: Array | None, outcome: bool) -> Schema:
+    schema = Schema(tuple(block.schema(name) for name, block in table.blocks.items()))
+    response = len(schema.blocks) - 1 if outcome else _position(options.response, schema)
+    if options.levels is None and not any(block.labels for block in table.blocks.values()):
+        return schema if response is None else replace(schema, response=response)
+    levels = per_block(options.levels, schema, "levels", None)
+    learned = map(
+        partial(learn_categories, counted=counted), table.blocks.values(), schema.blocks, levels
+    )
+    return Schema(tuple(learned), response)
+
+
+def _position(response: Any, schema: Schema) -> int | None:
+    if response is None:
+        return None
+    names = block_names(schema)
+    if response in names and not isinstance(response, bool):
+        return names.index(response)
+    if type(response) is not bool and response in range(-len(names), len(names)):
+        return int(response) % len(names)
+    raise ValueError(
+        f"response={response!r} is neither the name nor the position of one of the blocks "
+        f"{some(names, len(names), limit=20)}."
+    )
+
+
+def _excuse_unweighted_categories(data: Dataset, table: _Table, counted: Array) -> Dataset:
+    """Make a row absent from a block if it has no weight and a category that no other row has."""
+    sources, present = list(data.sources), [None] * len(data.sources)
+    for position, (block, schema) in enumerate(
+        zip(table.blocks.values(), data.schema.blocks, strict=True)
+    ):
+        if schema.categories and (lost := count_gaps(sources[position]) > 0).any():
+            stand_ins = np.where(lost & ~counted, counted.argmax(), np.arange(data.n_rows))
+            sources[position] = encode(_select(block, stand_ins), schema, strict=True)
+            present[position] = data.backend.asarray(~lost, "float64")
+    if all(rows is None for rows in present):
+        return data
+    return replace(data, sources=tuple(sources), present=tuple(present))
+
+
+def _dataset(
+    table: _Table, schema: Schema, options: Options, keyed: bool, outcome: bool, strict: bool
+) -> Dataset:
+    blocks = [table.blocks.get(block.name) for block in schema.blocks]
+    sources = tuple(
+        None if block is None else encode(block, wanted, strict=strict)
+        for block, wanted in zip(blocks, schema.blocks, strict=True)
+    )
+    arrays = [source for source in sources if source is not None]
+    flops = options.flops([tuple(a.shape) for a in arrays]) if options.backend == "auto" else 0.0
+    backend = choose_backend(options.backend, arrays, flops)
+    labelled = [block for block in blocks[: len(blocks) - outcome] if block and block.kind]
+    origin = Origin(
+        keyed,
+        kinds=tuple(block and block.kind for block in blocks),
+        home=_home(arrays),
+        index=table.index if labelled else None,
+        row_dimension=next((b.row_dimension for b in labelled if b.row_dimension), "row"),
+        outcome=outcome,
+        dropped=table.dropped,
+    )
+    return Dataset(
+        schema,
+        sources,
+        table.n_rows,
+        backend,
+        _precision(options.dtype, table),
+        weights=None if table.weights is None else _move(table.weights, backend),
+        groups=None if table.groups is None else np.unique(table.groups, return_inverse=True)[1],
+        origin=origin,
+    )
+
+
+def _move(weights: Array, backend: Backend) -> Array:
+    with backend.activate():
+        return backend.asarray(weights)
+
+
+def _home(arrays: list[Array]) -> Backend:
+    return next((home for home in map(backend_of, arrays) if home is not HOST), HOST)
+
+
+def _precision(dtype: Any, table: _Table) -> Literal["float32", "float64"]:
+    if dtype is None:
+        # Codes are exact in either precision, so wholly categorical blocks have no say.
+        types = {
+            float_type(block.values)
+            for block in table.blocks.values()
+            if len(block.labels) < prod(block.values.shape[1:])
+        }
+        return "float32" if types == {np.dtype(np.float32)} else "float64"
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    if name not in ("float32", "float64", "float"):
+        raise ValueError(f"dtype={dtype!r} is not supported. Use None, 'float32' or 'float64'.")
+    return "float32" if name == "float32" else "float64"
+
+
+def read_new(
+    given: Given,
+    options: Options,
+    schema: Schema,
+    origin: Origin,
+    repair: Repair,
+    unused: Callable[[int], Array | None],
+) -> Dataset:
+    """New rows in the training order of blocks, modes, columns and codes. Gaps are left as NaN.
+
+    `unused(block)` marks the cells that may be left out.
+    """
+    items, keyed = unpack(given.blocks)
+    items = _by_training_name(items, keyed, schema, origin)
+    outcome = given.y is not None and origin.outcome
+    if outcome:
+        items.pop(schema.blocks[-1].name, None)
+    filler = np.nan if repair.rule == "mask" else 0.0
+    blocks = {}
+    for position, wanted in enumerate(schema.blocks):
+        if outcome and position == schema.response:
+            block = read_outcome(given.y)
+            block = replace(block, coordinates=None) if wanted.shape == (1,) else block
+        elif (item := items.get(wanted.name)) is not None:
+            block = read_block(order_modes(item, wanted), place(wanted))
+        else:
+            continue
+        blocks[wanted.name] = order_columns(block, wanted, partial(unused, position), filler)
+    # A `Blocks` has promised scikit-learn one result for each of its rows.
+    join = "union" if repair.rule == "drop" and given.order is not None else _JOINS[repair.rule]
+    table = _match_rows(blocks, given if outcome else replace(given, y=None), join)
+    data = _dataset(
+        replace(table, dropped=None), schema, options, keyed, outcome, repair.rule == "raise"
+    )
+    return data if repair.rule == "raise" else replace(data, repair=repair)
+
+
+def _by_training_name(
+    items: dict[Any, Any], keyed: bool, schema: Schema, origin: Origin
+) -> dict[Any, Any]:
+    names = block_names(schema)
+    if keyed:
+        refuse_unknown_blocks(items, names, "The input")
+        return items
+    if schema.response is not None and len(items) == len(names) - 1:
+        del names[schema.response]
+    if len(items) != len(names):
+        raise ValueError(
+            f"The model was fitted on {len(names) - origin.outcome} blocks, and this list has "
+            f"{len(items)}. Put None for a block that you lack, or pass a dict. {SPLIT_BY_BLOCK}"
+        )
+    return dict(zip(names, items.values(), strict=True))

@@ -1,0 +1,149 @@
+"""Imputation of scattered cells from a regularised factor model of their block.
+
+A row x, with q cells (nominal columns as indicators), is modelled as
+
+    (x − centre) / noise = W z + e,    z ~ N(0, I_k),    e ~ N(0, I_q),
+
+and a missing cell gets its mean given the row's other cells. The fit alternates between filling
+the gaps, the leading eigenvectors of the filled rows, and the noise. Each eigenvalue is lowered by
+the largest that noise alone would reach, (1 + √(q/n))², which both shrinks W and chooses k.
+"""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from xgcca.inputs.categories import Indicators, has_nominal, n_nominal_levels
+from xgcca.inputs.dataset import BlockSchema, Imputer
+from xgcca.inputs.sources import map_rows
+from xgcca_backends import HOST, Array, Source, take_rows
+
+_MAX_FACTORS = 20
+_MAX_ITERATIONS = 50
+_TOLERANCE = 1e-2
+# The model is fitted on a sample of about this many cells, within these numbers of rows.
+_SAMPLE_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 200, 4000
+# As a share of a column's variance. Without a floor, one column could claim to be a factor.
+_LEAST_NOISE = 1e-4
+
+
+def fit_imputer(source: Source, schema: BlockSchema, weights: Array, means: Array) -> Imputer:
+    """Fit on the rows with positive host `weights`. `means` are the columns' observed means."""
+    rows, weights = _sample(weights, prod(schema.shape))
+    cells = take_rows(source, rows, HOST).reshape(len(rows), -1).astype(np.float64)
+    is_indicator = np.zeros(cells.shape[1], bool)
+    if has_nominal(schema):
+        indicators = Indicators.of(schema, drop_first=False)
+        cells, is_indicator = indicators.expand(cells), indicators.codes >= 0
+        means = np.where(is_indicator, 0.0, means[indicators.columns])
+    observed, shares = ~np.isnan(cells), weights / weights.sum()
+    seen = np.maximum(shares @ observed, np.finfo(float).tiny)
+    centre = means + shares @ np.where(observed, cells - means, 0.0) / seen
+    cells = np.where(observed, cells - centre, 0.0)
+    peak = _positive(np.abs(cells).max(axis=0))
+    spread = peak * np.sqrt(shares @ (cells / peak) ** 2 / seen)
+    if len(schema.shape) > 1:
+        # The cells of a tensor share a unit, and scaling each would magnify those of pure noise.
+        spread[:] = spread.mean()
+    # Divided by the root of its share, as in MCA, a column's indicators have eigenvalues of 1.
+    spread = _positive(np.where(is_indicator, np.sqrt(np.abs(centre)), spread))
+    shift, noise, loadings = _factor_model(cells / spread, observed, weights, is_indicator)
+    return Imputer(centre + shift * spread, noise * spread, loadings)
+
+
+def _positive(scales: Array) -> Array:
+    return np.where(scales > 0, scales, 1.0)
+
+
+def _sample(weights: Array, width: int) -> tuple[Array, Array]:
+    """Rows, and weights whose sum counts them. Whole weights and repeated rows sample alike."""
+    rows = np.flatnonzero(weights)
+    limit = min(max(_SAMPLE_CELLS // width, _MIN_ROWS), _MAX_ROWS)
+    weights = weights[rows] * max(len(rows) / weights.sum(), 1.0)
+    if weights.sum() <= limit:
+        return rows, weights
+    marks = (np.arange(limit) + np.random.default_rng(0).random(limit)) * (weights.sum() / limit)
+    drawn, counts = np.unique(np.searchsorted(weights.cumsum()[:-1], marks), return_counts=True)
+    return rows[drawn], counts.astype(np.float64)
+
+
+def _factor_model(
+    cells: Array, observed: Array, weights: Array, fixed_noise: Array
+) -> tuple[Array, Array, Array]:
+    """The shift of the centre, the noise and W, for standardised cells with 0 in the gaps."""
+    n, width = weights.sum(), cells.shape[1]
+    shares, gaps = weights / n, np.nonzero(~observed)
+    shift, noise = np.zeros(width), np.ones(width)
+    if width == 1:
+        return shift, noise, np.zeros((1, 0))
+    counts, root_shares = weights @ observed, np.sqrt(shares)[:, None]
+    edge = (1 + np.sqrt(width / n)) ** 2
+    axes = np.random.default_rng(0).standard_normal((width, min(width, _MAX_FACTORS)))
+    for iteration in range(_MAX_ITERATIONS):
+        shift = shares @ cells
+        centred = cells - shift
+        # One step of subspace iteration for each step of the filling.
+        basis = np.linalg.qr(root_shares * (centred @ (axes / noise[:, None])))[0]
+        axes, singular, _ = np.linalg.svd(
+            centred.T @ (root_shares * basis) / noise[:, None], full_matrices=False
+        )
+        signal = np.maximum(singular**2 - edge, 0.0)
+        gain = signal / (1 + signal)
+        fitted = (centred @ (axes / noise[:, None] * gain)) @ (axes.T * noise)
+        moved = fitted[gaps] + shift[gaps[1]] - cells[gaps]
+        cells[gaps] += moved
+        centred -= fitted
+        centred[gaps] = 0.0
+        unexplained = weights @ np.square(centred, out=centred) + counts * noise**2 * (
+            axes**2 @ gain
+        )
+        # Each column borrows a few rows' worth of the mean noise, and pays for its loadings.
+        freedom = np.maximum(counts - 1 - gain.sum(), 1.0)
+        variance = (unexplained + 4 * unexplained.sum() / freedom.sum()) / (freedom + 4)
+        previous, noise = noise, np.sqrt(np.where(fixed_noise, 1, variance.clip(_LEAST_NOISE)))
+        drift = np.sqrt(shares[gaps[0]] @ moved**2 / max(shares[gaps[0]].sum(), 1e-300))
+        if (
+            iteration > 2
+            and max(drift / noise.mean(), np.abs(noise / previous - 1).mean()) < _TOLERANCE
+        ):
+            break
+    return shift, previous, axes[:, signal > 0] * np.sqrt(signal[signal > 0])
+
+
+def impute(source: Source, schema: BlockSchema, imputer: Imputer) -> Source:
+    """The source with every NaN replaced; in a categorical column, by its likeliest code."""
+    indicators = Indicators.of(schema, drop_first=False) if has_nominal(schema) else None
+    return map_rows(partial(_impute_chunk, schema, indicators, imputer), source, schema.shape)
+
+
+def _impute_chunk(
+    schema: BlockSchema, indicators: Indicators | None, imputer: Imputer, chunk: Array
+) -> Array:
+    result = np.array(chunk, order="C").reshape(len(chunk), -1)
+    rows = np.isnan(result).any(axis=1)
+    cells = result[rows]
+    expected = _expected(cells if indicators is None else indicators.expand(cells), imputer)
+    if indicators is not None:
+        starts = np.searchsorted(indicators.columns, np.arange(cells.shape[1]))
+        shares, expected = expected, expected[:, starts]
+        for column in schema.categories or ():
+            if count := n_nominal_levels(schema, column):
+                expected[:, column] = shares[:, starts[column] :][:, :count].argmax(axis=1)
+    for column, labels in (schema.categories or {}).items():
+        expected[:, column] = expected[:, column].round().clip(0, len(labels) - 1)
+    result[rows] = np.where(np.isnan(cells), expected, cells)
+    return result.reshape(chunk.shape)
+
+
+def _expected(cells: Array, imputer: Imputer) -> Array:
+    """Every cell's mean under the model, given the observed cells of its row."""
+    loadings, observed = imputer.loadings, ~np.isnan(cells)
+    n_factors = loadings.shape[1]
+    evidence = np.where(observed, (cells - imputer.centre) / imputer.noise, 0.0) @ loadings
+    precision = np.empty((len(cells), n_factors, n_factors))
+    counted = observed.astype(np.float64)
+    for factor in range(n_factors):
+        precision[:, factor] = counted @ (loadings * loadings[:, [factor]])
+    factors = np.linalg.solve(precision + np.eye(n_factors), evidence[..., None])[..., 0]
+    return imputer.centre + (factors @ loadings.T) * imputer.noise

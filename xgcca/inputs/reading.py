@@ -1,0 +1,187 @@
+"""From the containers that users hold to blocks, without importing their libraries."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+from narwhals import dependencies as frames
+from narwhals import from_native
+from scipy import sparse
+
+from xgcca.inputs.block import Block
+from xgcca.inputs.frames import read_objects, read_other_frame, read_pandas
+from xgcca.inputs.sources import LazyRows, map_rows
+from xgcca_backends import Array, Source
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_xarray(value: Any) -> bool:
+    return _is_instance(value, "xarray", "DataArray")
+
+
+def is_anndata(value: Any) -> bool:
+    return _is_instance(value, "anndata", "AnnData")
+
+
+def is_pandas(value: Any) -> bool:
+    return frames.is_pandas_dataframe(value) or frames.is_pandas_series(value)
+
+
+def unpack(blocks: Any) -> tuple[dict[Any, Any], bool]:
+    """The blocks by name or position, and whether they had names."""
+    if isinstance(blocks, list | tuple):
+        items, keyed = dict(enumerate(blocks)), False
+    elif isinstance(blocks, Mapping):
+        items, keyed = dict(blocks), True
+    elif isinstance(getattr(blocks, "mod", None), Mapping):
+        items, keyed = dict(blocks.mod), True
+    else:
+        raise TypeError(
+            f"Expected a list, a dict or xgcca.Blocks of blocks, not one {type(blocks).__name__}. "
+            "Cut it into blocks, as in [X[:, :3], X[:, 3:]] or {name: frame[name] for name in "
+            "frame}."
+        )
+    if all(item is None for item in items.values()):
+        raise ValueError("No blocks were given.")
+    return _rows_first(items), keyed
+
+
+def _rows_first(items: dict[Any, Any]) -> dict[Any, Any]:
+    """Put first, in every xarray block, a dimension that they all have and one starts with."""
+    tensors = {name: item for name, item in items.items() if is_xarray(item) and item.ndim}
+    for tensor in tensors.values():
+        rows = tensor.dims[0]
+        if all(rows in other.dims for other in tensors.values()):
+            return items | {name: other.transpose(rows, ...) for name, other in tensors.items()}
+    return items
+
+
+def row_labels(item: Any) -> Any:
+    """A block's pandas index, or None."""
+    if is_pandas(item):
+        return item.index
+    if is_xarray(item):
+        return item.indexes.get(item.dims[0]) if item.ndim else None
+    return item.obs_names if is_anndata(item) else None
+
+
+def read_block(item: Any, where: str) -> Block:
+    """Any supported container as a block. `where` names it in messages."""
+    if type(item) is np.ndarray and item.ndim > 1 and item.dtype.kind == "f":
+        block = Block(item)
+    else:
+        block = _read(item, where)
+    if 0 in (shape := block.values.shape):
+        raise ValueError(f"There are no values in {where}: its shape is {tuple(shape)}.")
+    return block
+
+
+def _read(item: Any, where: str) -> Block:
+    if isinstance(item, Block):
+        return item
+    if frames.is_pandas_dataframe(item):
+        return read_pandas(item, where)
+    if frames.is_pandas_series(item):
+        block = read_pandas(item.to_frame(), where)
+        return replace(block, coordinates=None) if item.name is None else block
+    if type(item).__module__.startswith("pandas"):
+        block = read_pandas(sys.modules["pandas"].Series(item).to_frame(), where)
+        return Block(block.values, labels=block.labels)
+    if is_xarray(item):
+        return _read_xarray(item, where)
+    if is_anndata(item):
+        if item.X is None:
+            raise ValueError(f"The AnnData object in {where} has no X. Assign a layer to it.")
+        names = tuple(item.var_names.tolist())
+        return Block(
+            _read_array(item.X, where).values, "pandas", item.obs_names, None, None, (names,)
+        )
+    if frames.is_into_series(item):
+        return read_other_frame(from_native(item, series_only=True).to_frame().to_native(), where)
+    if frames.is_into_dataframe(item):
+        return read_other_frame(item, where)
+    return _read_array(item, where)
+
+
+def _read_xarray(tensor: Any, where: str) -> Block:
+    block = _read_array(tensor.data, where)
+    modes = tensor.dims[1:]
+    labels = tuple(
+        tuple(tensor.indexes[mode].tolist()) if mode in tensor.indexes else None for mode in modes
+    )
+    return replace(
+        block,
+        kind="xarray",
+        index=row_labels(tensor),
+        row_dimension=tensor.dims[0],
+        dimensions=modes or None,
+        coordinates=labels if modes or tensor.name is None else ((tensor.name,),),
+    )
+
+
+def _read_array(item: Any, where: str) -> Block:
+    source = as_source(item, where)
+    if len(source.shape) == 0:
+        raise ValueError(
+            f"There is a single value in {where}, where rows are needed. Pass a list or a dict "
+            "of blocks, each with one row per individual."
+        )
+    if not all(isinstance(size, int | np.integer) for size in source.shape):
+        raise ValueError(f"The shape of {where} is unknown. Call its compute_chunk_sizes().")
+    kind = getattr(source.dtype, "kind", "c" if "complex" in str(source.dtype) else "f")
+    if kind in "OUST" and len(source.shape) <= 2:
+        cells = np.asarray(source)
+        return read_objects(cells[:, None] if cells.ndim == 1 else cells, where)
+    if kind not in "fiub":
+        raise TypeError(
+            f"The values in {where} are of type {source.dtype}. Convert them to real numbers."
+        )
+    return Block(_as_matrix(source) if len(source.shape) == 1 else source)
+
+
+def as_source(item: Any, where: str) -> Source:
+    """Something that the passes over rows can slice, copied only if it must be."""
+    if sparse.issparse(item):
+        return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
+    if isinstance(item, np.ma.MaskedArray):
+        return np.asarray(item.astype(np.promote_types(item.dtype, np.float32)).filled(np.nan))
+    if isinstance(item, np.ndarray):
+        return item if isinstance(item, np.memmap) else np.asarray(item)
+    if isinstance(item, list | tuple | range) or np.isscalar(item):
+        return _nested(item, where)
+    if hasattr(item, "to_memory") and hasattr(item, "format"):
+        return LazyRows(partial(_read_backed_sparse, item), tuple(item.shape), item.dtype)
+    if compat.is_torch_array(item):
+        return item.detach()
+    if hasattr(item, "shape") and hasattr(item, "dtype"):
+        return item
+    raise TypeError(
+        f"The {type(item).__name__} in {where} is not a supported block. Pass an array, a data "
+        "frame (collect a lazy one first), an xarray DataArray or an AnnData object."
+    )
+
+
+def _nested(item: Any, where: str) -> Array:
+    try:
+        array = np.asarray(item)
+    except ValueError:
+        raise ValueError(f"The rows of {where} differ in length.") from None
+    # Beside text, NumPy would turn numbers and NaN into text too.
+    return np.asarray(item, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _read_backed_sparse(dataset: Any, rows: slice | Array) -> Array:
+    return dataset[rows].toarray()
+
+
+def _as_matrix(vector: Source) -> Source:
+    if compat.is_array_api_obj(vector):
+        return vector[:, None]
+    return map_rows(partial(np.expand_dims, axis=1), vector, (1,))

@@ -1,0 +1,87 @@
+"""What comes beside the blocks: the outcome, row weights and groups."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from narwhals import dependencies as frames
+from narwhals import from_native
+
+from xgcca.inputs.block import Block, Labels
+from xgcca.inputs.reading import is_pandas, read_block, row_labels
+from xgcca_backends import HOST, Array, take_rows, to_host
+
+
+def read_outcome(y: Any) -> Block:
+    """`y` as a block: numbers stay numbers; text, booleans and categoricals are classes."""
+    block = read_block(y, "y")
+    if (
+        block.values.shape[1:] == (1,)
+        and "bool" in str(getattr(y, "dtype", block.values.dtype)).lower()
+    ):
+        return as_classes(block)
+    if not block.labels:
+        return block
+    return replace(block, labels={column: _as_outcome(v) for column, v in block.labels.items()})
+
+
+def _as_outcome(labels: Labels) -> Labels:
+    # Text other than "0", "1", … keeps the check for numbers that were read as text.
+    digits = all(isinstance(value, str) and value.isdigit() for value in labels.values)
+    if labels.kind == "text" and not (digits and len(labels.values) <= 20):
+        return labels
+    return Labels(labels.values, "classes")
+
+
+def as_classes(y: Any) -> Block:
+    """Class labels of any type, whole numbers included, as a `y` that joins as nominal."""
+    block = _vector(y, "y")
+    if block.labels:
+        return replace(block, labels={0: Labels(block.labels[0].values, "classes")})
+    classes, codes = np.unique(block.values, return_inverse=True)
+    codes = np.where(np.isnan(block.values), np.nan, codes)
+    return replace(block, values=codes, labels={0: Labels(tuple(classes.tolist()), "classes")})
+
+
+def _vector(item: Any, name: str) -> Block:
+    block = read_block(item, name)
+    n_rows, *others = block.values.shape
+    if others != [1]:
+        raise ValueError(f"{name} needs one value per row, not the shape {(n_rows, *others)}.")
+    return replace(block, values=take_rows(block.values, slice(0, n_rows), HOST))
+
+
+def read_weights(sample_weight: Any) -> Block:
+    block = _vector(sample_weight, "sample_weight")
+    if block.labels:
+        raise TypeError(f"sample_weight must hold numbers, not {block.labels[0].values[0]!r}.")
+    weights = block.values[:, 0].astype(np.float64)
+    if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(faulty.argmax())
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but is {weights[row]} at position "
+            f"{row}."
+        )
+    return replace(block, values=weights)
+
+
+def read_groups(groups: Any) -> Block:
+    """Codes in the labels' sorted order. Unlike a block, groups may be identifiers or dates."""
+    if frames.is_into_series(groups):
+        missing = from_native(groups, series_only=True).is_null().to_numpy()
+    else:
+        missing = np.asarray(groups.isna()) if is_pandas(groups) else np.False_
+    labels = to_host(groups)
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise ValueError(f"groups needs one label per row, not the shape {labels.shape}.")
+    labels = labels.ravel()
+    if missing.any() or (labels != labels).any() or (labels.dtype == object and None in labels):
+        raise ValueError("groups has missing labels. Give every row a group.")
+    return Block(_sorted_codes(labels), index=row_labels(groups))
+
+
+def _sorted_codes(labels: Array) -> Array:
+    try:
+        return np.unique(labels, return_inverse=True)[1]
+    except TypeError:
+        return np.unique([repr(label) for label in labels], return_inverse=True)[1]

@@ -7,15 +7,15 @@ from xgcca_backends.primitives import (
     cholesky,
     eigh,
     gram,
+    inner_products,
     scatter_add,
     seeded_normal,
-    sigmoid,
-    sigmoid_and_slope,
     solve_positive,
     synchronize,
 )
 from xgcca_backends.rows import defer_over_rows, is_distributed, map_over_rows, sum_over_rows
-from xgcca_backends.sources import Source, by_columns, is_resident, take_rows
+from xgcca_backends.sources import Source, by_columns, is_resident, keep_on_device, take_rows
+from xgcca_backends.tanh import tanh_in_place, times_tanh_slope
 
 __all__ = [
     "HOST",
@@ -30,20 +30,22 @@ __all__ = [
     "eigh",
     "free_memory",
     "gram",
+    "inner_products",
     "is_distributed",
     "is_resident",
+    "keep_on_device",
     "map_over_rows",
     "namespace",
     "read",
     "require_memory",
     "scatter_add",
     "seeded_normal",
-    "sigmoid",
-    "sigmoid_and_slope",
     "solve_positive",
     "sum_over_rows",
     "synchronize",
     "take_rows",
+    "tanh_in_place",
+    "times_tanh_slope",
     "to_host",
     "working_bytes",
 ]

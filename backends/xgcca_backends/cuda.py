@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import cupy
 from cupyx.scipy.linalg import solve_triangular
-from cupyx.scipy.special import expit
 
 from xgcca_backends.device import Array
 
@@ -16,14 +15,26 @@ Chunk = TypeVar("Chunk")
 
 # cuSOLVER's batched routines are built for many matrices of up to this order.
 _BATCHED_ORDER = 32
+_SEGMENT = 2048
 
-sigmoid = expit
-sigmoid_and_slope = cupy.ElementwiseKernel(
-    "T x",
-    "T value, T slope",
-    "const T s = T(1) / (T(1) + exp(-x)); value = s; slope = s * (T(1) - s);",
-    "xgcca_sigmoid_and_slope",
+times_tanh_slope = cupy.ElementwiseKernel(
+    "T factor, T t", "T product", "product = factor * (T(1) - t * t);", "xgcca_times_tanh_slope"
 )
+
+
+def inner_products(a: Array, b: Array) -> Array:
+    """A batched product is parallel over its results, so a few small ones leave a GPU idle.
+
+    Cutting the long axis into segments makes them many. CuPy would copy `b.mT` in any case.
+    """
+    count = a.shape[-1] // _SEGMENT
+    if count < 2 or max(a.shape[-2], b.shape[-2]) > _SEGMENT // 8:
+        return a @ b.mT
+    cut = count * _SEGMENT
+    left, right = (
+        cupy.swapaxes(x[..., :cut].reshape(*x.shape[:-1], count, _SEGMENT), -3, -2) for x in (a, b)
+    )
+    return (left @ right.mT).sum(axis=-3) + a[..., cut:] @ b[..., cut:].mT
 
 
 def factorize(routine: Callable[[Array], tuple[Array, ...]], matrices: Array) -> tuple[Array, ...]:

@@ -7,27 +7,10 @@ import numpy as np
 from xgcca_backends.device import Array, backend_of, namespace
 
 
-def sigmoid(x: Array) -> Array:
-    """1 / (1 + exp(−x)), through tanh, which neither overflows nor leaves the vector units."""
-    backend = backend_of(x)
-    if backend.library == "cupy":
-        return backend.cuda.sigmoid(x)
-    result = backend.xp.tanh(0.5 * x)
-    result *= 0.5
-    result += 0.5
-    return result
-
-
-def sigmoid_and_slope(x: Array) -> tuple[Array, Array]:
-    """The sigmoid s and its derivative s(1 − s): one kernel on CuPy."""
-    backend = backend_of(x)
-    if backend.library == "cupy":
-        value, slope = backend.cuda.sigmoid_and_slope(x)
-        return value, slope
-    value = sigmoid(x)
-    slope = 1 - value
-    slope *= value
-    return value, slope
+def inner_products(a: Array, b: Array) -> Array:
+    """a @ b.mT for stacks (..., p, n) and (..., q, n) with a long last axis."""
+    backend = backend_of(a)
+    return backend.cuda.inner_products(a, b) if backend.library == "cupy" else a @ b.mT
 
 
 def gram(x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from xgcca_backends.device import HOST, Array, Backend, backend_of, namespace, to_host
-from xgcca_backends.memory import free_memory
+from xgcca_backends.memory import free_memory, working_bytes
 
 Source: TypeAlias = Any
 """Anything with `shape`, `dtype` and slicing by rows: an array, a memory map, a Zarr, HDF5 or
@@ -52,6 +53,31 @@ def take_rows(source: Source, rows: slice | Array, backend: Backend) -> Array:
     groups = np.split(distinct, np.flatnonzero(np.diff(distinct // height)) + 1)
     parts = [source[group[0] : group[-1] + 1, ...][group - group[0]] for group in groups]
     return backend.asarray(np.concatenate(parts)[position])
+
+
+def keep_on_device(sources: Sequence[Source], backend: Backend) -> tuple[Source, ...]:
+    """Move dense sources to a GPU once, if they leave half of it free. Else passes stream them."""
+    if not backend.is_gpu:
+        return tuple(sources)
+    movable = [
+        not (s is None or is_resident(s, backend) or sparse.issparse(s) or compat.is_dask_array(s))
+        for s in sources
+    ]
+    n_bytes = sum(prod(s.shape) * s.dtype.itemsize for s in compress(sources, movable))
+    if not n_bytes or 2 * n_bytes > free_memory(backend):
+        return tuple(sources)
+    with backend.activate():
+        return tuple(_upload(s, backend) if m else s for s, m in zip(sources, movable, strict=True))
+
+
+def _upload(source: Source, backend: Backend) -> Array:
+    """In steps: in one piece, CuPy would first pin a whole second copy on the host."""
+    dtype = take_rows(source, slice(0, 1), backend).dtype
+    result = backend.xp.empty(source.shape, dtype=dtype, device=backend.device)
+    step = max(working_bytes(HOST) // dense_row_bytes([source]), 1)
+    for index, chunk in enumerate(read_in_steps(source, 0, step, backend)):
+        result[index * step : (index + 1) * step, ...] = chunk
+    return result
 
 
 def by_columns(source: Source) -> Source:

@@ -2,7 +2,6 @@ import pickle
 import subprocess
 import sys
 
-import dask.array as da
 import numpy as np
 import psutil
 import pytest
@@ -17,7 +16,7 @@ def test_the_input_decides_by_default(backend):
     assert choose_backend(None, [np.ones(2), backend.zeros((2,)), None]) == backend
     assert choose_backend("numpy", [backend.zeros((2,))]) == HOST
     assert choose_backend("auto", [np.ones(2)], flops=1e6) == HOST
-    assert choose_backend("auto", [da.ones(2)], flops=1e15) == HOST
+    assert choose_backend("auto", [pytest.importorskip("dask.array").ones(2)], flops=1e15) == HOST
 
 
 def test_backends_pickle_and_hash(backend):

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
 import pytest
 
@@ -75,6 +74,7 @@ def test_host_rows_stream_on_a_second_stream(gpu):
 
 
 def test_dask_arrays_of_device_chunks(gpu):
+    da = pytest.importorskip("dask.array")
     with gpu.activate():
         blocks = da.from_array(X, chunks=(30, 5)).map_blocks(gpu.asarray, meta=gpu.asarray(X[:0]))
     assert choose_backend(None, [blocks]) == gpu

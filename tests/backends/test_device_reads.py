@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from xgcca_backends import cholesky, eigh, read, sigmoid, solve_positive, sum_over_rows, to_host
+from xgcca_backends import cholesky, eigh, read, solve_positive, sum_over_rows, to_host
 
 WAITS = {
     "read": lambda xp, x: read(x),
@@ -34,6 +34,5 @@ def test_primitives_and_passes_never_wait(device_reads):
     cholesky(matrices)
     eigh(matrices)
     solve_positive(matrices, matrices)
-    sigmoid(matrices)
     sum_over_rows(lambda x: (x.mT @ x,), [np.ones((50, 3))], backend, row_bytes=1 << 20)
     assert device_reads == []

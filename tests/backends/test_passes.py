@@ -1,10 +1,7 @@
 """The pass over rows gives the answer of one NumPy call, whatever holds the rows."""
 
-import dask.array as da
-import h5py
 import numpy as np
 import pytest
-import zarr
 from scipy import sparse
 
 from xgcca_backends import (
@@ -12,6 +9,8 @@ from xgcca_backends import (
     backend_of,
     by_columns,
     chunks,
+    is_resident,
+    keep_on_device,
     map_over_rows,
     sources,
     sum_over_rows,
@@ -27,16 +26,17 @@ WEIGHTS = np.random.default_rng(1).random((2, 103))
 @pytest.fixture(params=["host", "resident", "big-endian", "memmap", "zarr", "hdf5", "csr", "dask"])
 def source(request, backend, tmp_path):
     np.save(tmp_path / "x.npy", X)
-    with h5py.File(tmp_path / "x.h5", "w") as file:
+    need = pytest.importorskip
+    with need("h5py").File(tmp_path / "x.h5", "w") as file:
         yield {
             "host": lambda: X,
             "resident": lambda: backend.asarray(X),
             "big-endian": lambda: X.astype(">f8"),
             "memmap": lambda: np.load(tmp_path / "x.npy", mmap_mode="r"),
-            "zarr": lambda: zarr.array(X, chunks=(25, 4)),
+            "zarr": lambda: need("zarr").array(X, chunks=(25, 4)),
             "hdf5": lambda: file.create_dataset("x", data=X, chunks=(7, 4), compression="gzip"),
             "csr": lambda: sparse.csr_array(X),
-            "dask": lambda: da.from_array(X, chunks=(30, 4)),
+            "dask": lambda: need("dask.array").from_array(X, chunks=(30, 4)),
         }[request.param]()
 
 
@@ -71,8 +71,21 @@ def test_take_rows(source, backend, rows):
     np.testing.assert_array_equal(to_host(taken), X[rows])
 
 
+def test_dense_sources_move_to_a_gpu_only_if_they_fit(source, backend, monkeypatch):
+    monkeypatch.setattr(sources, "working_bytes", lambda backend: 500)
+    moved, nothing = keep_on_device([source, None], backend)
+    assert nothing is None
+    if backend.is_gpu and not sparse.issparse(source) and not hasattr(source, "dask"):
+        assert is_resident(moved, backend)
+        np.testing.assert_array_equal(to_host(moved), X)
+    else:
+        assert moved is source
+    monkeypatch.setattr(sources, "free_memory", lambda backend: 2 * X.nbytes - 1)
+    assert keep_on_device([source], backend)[0] is source
+
+
 def test_map_over_rows_keeps_their_order(backend):
-    inputs, row_bytes = [zarr.array(X, chunks=(25, 4)), WEIGHTS[0]], rows_of(10, backend)
+    inputs, row_bytes = [CountingFile(25), WEIGHTS[0]], rows_of(10, backend)
     same, double = map_over_rows(lambda x, w: (x, 2 * w), inputs, backend, row_bytes=row_bytes)
     np.testing.assert_array_equal(to_host(same), X)
     np.testing.assert_array_equal(to_host(double), 2 * WEIGHTS[0])
@@ -140,7 +153,7 @@ def test_running_out_of_memory_midway_shrinks_the_chunk(backend):
         heights.append(x.shape[0])
         return (x,)
 
-    file = zarr.array(X, chunks=(25, 4))
+    file = CountingFile(25)
     (same,) = map_over_rows(tightening, [file], backend, row_bytes=rows_of(32, backend))
     np.testing.assert_array_equal(to_host(same), X)
     assert heights[:2] == [32, 2]

@@ -7,12 +7,13 @@ from xgcca_backends import (
     cholesky,
     eigh,
     gram,
+    inner_products,
     scatter_add,
     seeded_normal,
-    sigmoid,
-    sigmoid_and_slope,
     solve_positive,
     synchronize,
+    tanh_in_place,
+    times_tanh_slope,
     to_host,
 )
 
@@ -26,17 +27,24 @@ def positive(batch, order):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_sigmoid_and_its_slope(backend, dtype):
+def test_tanh_gives_the_sigmoid_and_its_slope(backend, dtype):
     points = np.array([-1e30, -800, -5, -0.1, 0, 2, 40, 1e30])
     x = backend.asarray(points, dtype)
-    value, slope = sigmoid_and_slope(x)
+    value = 0.5 + 0.5 * tanh_in_place(0.5 * x)
+    slope = times_tanh_slope(backend.full((8,), 0.25, x.dtype), tanh_in_place(0.5 * x))
     synchronize(value)
-    assert value.dtype == slope.dtype == sigmoid(x).dtype == x.dtype
+    assert value.dtype == slope.dtype == x.dtype
     tolerance = 2 * np.finfo(dtype).eps
-    for result in (value, sigmoid(x)):
-        np.testing.assert_allclose(to_host(result), expit(points), atol=tolerance)
+    np.testing.assert_allclose(to_host(value), expit(points), atol=tolerance)
     np.testing.assert_allclose(to_host(slope), expit(points) * expit(-points), atol=tolerance)
-    np.testing.assert_array_equal(to_host(x), points.astype(dtype))
+
+
+@pytest.mark.parametrize("length", [10, 4096, 7000])
+def test_inner_products(backend, length):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 3, 4, length)), rng.standard_normal((3, 5, length))
+    result = to_host(inner_products(backend.asarray(a), backend.asarray(b)))
+    np.testing.assert_allclose(result, np.einsum("bmpn,mqn->bmpq", a, b), atol=1e-10)
 
 
 def test_gram_is_float64(backend):

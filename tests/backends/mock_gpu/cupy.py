@@ -14,7 +14,6 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from scipy import linalg as host_linalg
-from scipy import special
 
 __version__ = "mock"
 
@@ -202,13 +201,15 @@ def _without_broadcasting(solve):
     return _on_device(checked)
 
 
-def ElementwiseKernel(inputs, outputs, body, name):
-    """Runs a body of plain assignments as Python."""
+def ElementwiseKernel(inputs, output, body, name):
+    """Runs a body of one plain assignment as Python."""
 
     def kernel(*arrays):
         scope = dict(zip(inputs.replace("T ", "").split(", "), arrays, strict=True))
-        exec(body.replace("const T ", ""), {"T": arrays[0].dtype.type, "exp": np.exp}, scope)
-        return tuple(scope[output] for output in outputs.replace("T ", "").split(", "))
+        if len({array.dtype for array in arrays}) > 1:
+            raise TypeError("Type is mismatched")
+        exec(body, {"T": arrays[0].dtype.type}, scope)
+        return scope[output.removeprefix("T ")]
 
     return _on_device(kernel)
 
@@ -231,5 +232,4 @@ cuda.runtime = SimpleNamespace(
     driverGetVersion=lambda: 0,
     runtimeGetVersion=lambda: 0,
 )
-_module("cupyx.scipy.special", expit=_on_device(special.expit))
 _module("cupyx.scipy.linalg", solve_triangular=_without_broadcasting(host_linalg.solve_triangular))

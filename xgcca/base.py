@@ -2,8 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -19,11 +21,17 @@ from xgcca.inputs.alignment import SPLIT_BY_BLOCK
 from xgcca.inputs.assembly import Given, Options, read_new, read_training
 from xgcca.inputs.categories import Indicators, has_nominal
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
-from xgcca.inputs.evaluation import RowResults, evaluate, with_absent_rows
+from xgcca.inputs.evaluation import (
+    RowResults,
+    common_rows,
+    evaluate,
+    evaluate_lazily,
+    with_absent_rows,
+)
 from xgcca.inputs.gaps import repair_new_rows
 from xgcca.inputs.settings import block_names
 from xgcca.solvers.agreement import agreement, block_correlations
-from xgcca_backends import HOST, Array, Backend, backend_of, to_host
+from xgcca_backends import HOST, Array, Backend, backend_of, is_distributed, keep_on_device, to_host
 
 
 class HasScores(Protocol):
@@ -42,8 +50,8 @@ class Fit(Generic[Solution]):
     schema: Schema
     origin: Origin
     repair: Repair
-    weights: Array | None
-    present: tuple[Array | None, ...] | None
+    weights: Array | None = None
+    present: tuple[Array | None, ...] | None = None
 
 
 def given(blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Given:
@@ -61,6 +69,11 @@ def refuse_split_list(blocks: Any) -> None:
         caller = sys._getframe(2).f_globals.get("__name__", "")
         if caller.startswith(("sklearn.model_selection", "sklearn.metrics")):
             raise TypeError(SPLIT_BY_BLOCK)
+
+
+def _rows_with_common_score(data: Dataset) -> Array | None:
+    pairs = zip(data.present or (), data.sources, strict=False)
+    return common_rows([rows for rows, source in pairs if source is not None], data.repair.rule)
 
 
 class MultiblockEstimator(
@@ -167,7 +180,7 @@ class MultiblockEstimator(
             A superblock comes last. With Dask input the scores are lazy.
         """
         data = self._read_unrepaired(blocks)
-        scores = evaluate(self._block_scores, data)
+        scores = self._evaluate(type(self)._block_scores, data)
         labelled = [None if s is None else labelling.by_row(s, data.origin) for s in scores]
         result = labelling.per_block_result(labelled, data.schema, data.origin)
         if data.origin.keyed:
@@ -180,20 +193,21 @@ class MultiblockEstimator(
             return labelling.frame_of(values, library, data.origin.index, self._score_names(scores))
         return Blocks(result) if boxed else result
 
+    def _evaluate(
+        self, method: Callable[[Self, Dataset], RowResults], data: Dataset
+    ) -> list[Array | None]:
+        if not is_distributed(data.sources):
+            return evaluate(partial(method, self), repair_new_rows(data))
+        # The model travels to the workers, so it leaves the training rows behind.
+        fit, light = self._fit_record, copy(self)
+        solution = replace(fit.solution, scores=tuple(s[:1, :] for s in fit.solution.scores))  # type: ignore[type-var]
+        light._fitted = Fit(solution, fit.schema, replace(fit.origin, index=None), fit.repair)
+        return evaluate_lazily(partial(method, light), data)
+
     def _block_scores(self, data: Dataset) -> RowResults:
         scores = self._transform(data)
         present = data.present or (None,) * len(data.sources)
-        return scores, [*present, self._superblock_rows(data.present)][: len(scores)]
-
-    def _superblock_rows(self, present: Sequence[Array | None] | None) -> Array | None:
-        """Under "drop", a row needs every block to have a common score; else any block."""
-        masks = [rows for rows in present or () if rows is not None]
-        if not masks:
-            return None
-        xp = backend_of(masks[0]).xp
-        if self._fit_record.repair.rule == "drop":
-            return xp.min(xp.stack(masks), axis=0)
-        return xp.max(xp.stack(masks), axis=0) if len(masks) == len(present or ()) else None
+        return scores, [*present, _rows_with_common_score(data)][: len(scores)]
 
     def fit_transform(
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -223,7 +237,7 @@ class MultiblockEstimator(
         refuse_split_list(blocks)
         data = self._read_new(blocks, y, sample_weight)
         with data.backend.activate():
-            scores = evaluate(self._block_scores, data, repaired=True)[: len(data.sources)]
+            scores = evaluate(self._block_scores, data)[: len(data.sources)]
             training = self._training_correlations(data.backend)
             value = float(self._agreement(scores, data.weights, data.present, training))
         if np.isnan(value):
@@ -270,7 +284,7 @@ class MultiblockEstimator(
         fit = self._fit_record
         present = [
             *(fit.present or [None] * len(fit.schema.blocks)),
-            self._superblock_rows(fit.present),
+            common_rows(fit.present, fit.repair.rule),
         ]
         scores = map(with_absent_rows, fit.solution.scores, present)
         return self._per_block([self._by_row(block) for block in scores])
@@ -339,7 +353,8 @@ class MultiblockEstimator(
     ) -> Dataset:
         """Training input, read without touching the estimator."""
         y = y if self._y_is_block else None
-        return read_training(given(blocks, y, sample_weight, groups), self._options())
+        data = read_training(given(blocks, y, sample_weight, groups), self._options())
+        return replace(data, sources=keep_on_device(data.sources, data.backend))
 
     def _read_new(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
         """Input in the fitted schema, with the fitted `missing` rule applied."""
@@ -420,13 +435,8 @@ class VariatesEstimator(MultiblockEstimator[Solution]):
             NaN in a row that has no block.
         """
         data = self._read_unrepaired(blocks)
-        (variates,) = evaluate(self._common_scores, data)
+        (variates,) = self._evaluate(type(self)._common_scores, data)
         return labelling.by_row(variates, data.origin)
 
     def _common_scores(self, data: Dataset) -> RowResults:
-        present = data.present and [
-            rows
-            for rows, source in zip(data.present, data.sources, strict=True)
-            if source is not None
-        ]
-        return [self._variates(data)], [self._superblock_rows(present)]
+        return [self._variates(data)], [_rows_with_common_score(data)]

@@ -45,7 +45,7 @@ def align(
     """
     inputs = [*blocks, *extras]
     indexes = [rows.labels for rows in inputs if rows.labels is not None]
-    first = order if order is not None else next(iter(indexes), None)
+    first: Any = order if order is not None else next(iter(indexes), None)
     if all(index.equals(first) for index in indexes):
         _require_equal_sizes(inputs)
         return Alignment(first, inputs[0].size, [None] * len(inputs))

@@ -127,6 +127,8 @@ def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
         rows[-1] = rows[-1]._replace(where="y")
     extra_rows = [Rows(name, len(extra.values), extra.index) for name, extra in extras.items()]
     alignment = align(rows, extra_rows, join, given.order)
+    if alignment.n_rows == 0:
+        raise ValueError("The blocks have no rows.")
     ordered = list(map(_select, [*blocks.values(), *extras.values()], alignment.positions))
     vectors = {name: b.values for name, b in zip(extras, ordered[len(blocks) :], strict=True)}
     return _Table(
@@ -146,7 +148,7 @@ def _select(block: Block, positions: Array | None) -> Block:
 
 
 def _drop_incomplete_rows(table: _Table) -> _Table:
-    complete = sum(count_gaps(block.values) for block in table.blocks.values()) == np.zeros(1)
+    complete = np.all([count_gaps(block.values) == 0 for block in table.blocks.values()], axis=0)
     if complete.all():
         return table
     if not complete.any():
@@ -154,7 +156,7 @@ def _drop_incomplete_rows(table: _Table) -> _Table:
             totals = observed_means(block.values, np.ones(table.n_rows))[1]
             refuse_empty_columns(totals, partial(place, block.schema(name)))
     kept, index = np.flatnonzero(complete), table.index
-    dropped = np.flatnonzero(~complete) if index is None else index[~complete]
+    dropped: Any = np.flatnonzero(~complete) if index is None else index[~complete]
     return _Table(
         {name: _select(block, kept) for name, block in table.blocks.items()},
         len(kept),
@@ -220,7 +222,7 @@ def _dataset(
     labelled = [block for block in blocks[: len(blocks) - outcome] if block and block.kind]
     origin = Origin(
         keyed,
-        kinds=tuple(block and block.kind for block in blocks),
+        kinds=tuple(block.kind if block else None for block in blocks),
         home=_home(arrays),
         index=table.index if labelled else None,
         row_dimension=next((b.row_dimension for b in labelled if b.row_dimension), "row"),
@@ -278,19 +280,22 @@ def read_new(
     items, keyed = unpack(given.blocks)
     items = _by_training_name(items, keyed, schema, origin)
     outcome = given.y is not None and origin.outcome
-    if outcome:
-        items.pop(schema.blocks[-1].name, None)
+    positions = {name: position for position, name in enumerate(block_names(schema))}
     filler = np.nan if repair.rule == "mask" else 0.0
+
+    def conform(block: Block, name: Any) -> Block:
+        position = positions[name]
+        return order_columns(block, schema.blocks[position], partial(unused, position), filler)
+
     blocks = {}
-    for position, wanted in enumerate(schema.blocks):
-        if outcome and position == schema.response:
-            block = read_outcome(given.y)
-            block = replace(block, coordinates=None) if wanted.shape == (1,) else block
-        elif (item := items.get(wanted.name)) is not None:
-            block = read_block(order_modes(item, wanted), place(wanted))
-        else:
-            continue
-        blocks[wanted.name] = order_columns(block, wanted, partial(unused, position), filler)
+    for name, item in items.items():
+        wanted = schema.blocks[positions[name]]
+        if item is not None and not (outcome and positions[name] == schema.response):
+            blocks[name] = conform(read_block(order_modes(item, wanted), place(wanted)), name)
+    if outcome:
+        block, wanted = read_outcome(given.y), schema.blocks[-1]
+        block = replace(block, coordinates=None) if wanted.shape == (1,) else block
+        blocks[wanted.name] = conform(block, wanted.name)
     # A `Blocks` has promised scikit-learn one result for each of its rows.
     join = "union" if repair.rule == "drop" and given.order is not None else _JOINS[repair.rule]
     table = _match_rows(blocks, given if outcome else replace(given, y=None), join)

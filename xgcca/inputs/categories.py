@@ -183,7 +183,7 @@ def _recoding(column: int, labels: Labels | None, schema: BlockSchema) -> _Recod
             )
     # NaN sorts last, so every search lands inside the table.
     known, values = np.array([*sorted(pairs), (np.nan, np.nan)], float).T
-    return _Recoding(column, where, labels and labels.values, known, values)
+    return _Recoding(column, where, labels.values if labels else None, known, values)
 
 
 def _recode(recodings: list[_Recoding], strict: bool, chunk: Array) -> Array:
@@ -248,7 +248,8 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
     """The schema of a block whose nominal columns have become indicators, named "column=label"."""
     if not has_nominal(schema):
         return schema
-    names, ordinal, categories = [], {}, schema.categories or {}
+    names: list[Any] = []
+    ordinal, categories = {}, schema.categories or {}
     for column, code in np.transpose(Indicators.of(schema, drop_first=True)).tolist():
         name = column_label(schema, column)
         if column in schema.ordinal:

@@ -7,7 +7,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, NoReturn
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from xgcca.inputs.block import Block, Labels
@@ -89,7 +89,8 @@ def _other_column(series: Any, where: str) -> Column:
         _refuse_dtype(dtype, where)
     text = series.cast(nw.String)
     if nw.is_ordered_categorical(series):
-        labels = Labels(tuple(series.cat.get_categories().to_list()), "ordinal")
+        declared = dtype.categories if dtype == nw.Enum else series.cat.get_categories().to_list()
+        labels = Labels(tuple(declared), "ordinal")
     else:
         distinct = tuple(text.drop_nulls().unique(maintain_order=True).to_list())
         labels = Labels(distinct, "text" if dtype == nw.String else "nominal")
@@ -109,7 +110,7 @@ def _object_column(array: Array, where: str, column: int) -> Column:
     where, seen = _column(where, column), {}  # type: ignore[var-annotated]
     try:
         codes = [
-            np.nan if _is_null(cell) else seen.setdefault(cell, len(seen))
+            np.nan if is_null(cell) else seen.setdefault(cell, len(seen))
             for cell in array[:, column].tolist()
         ]
     except TypeError:
@@ -117,7 +118,7 @@ def _object_column(array: Array, where: str, column: int) -> Column:
     return _objects(np.array(codes, float), list(seen), where)
 
 
-def _is_null(cell: Any) -> bool:
+def is_null(cell: Any) -> bool:
     # NaN is not equal to itself, and pd.NA cannot say whether it is.
     equal = cell == cell
     return cell is None or not (equal is True or equal is np.True_)

@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from xgcca.inputs.dataset import Dataset, Imputer, Missing, Repair
+from xgcca.inputs.dataset import BlockSchema, Dataset, Imputer, Missing, Repair
 from xgcca.inputs.imputation import fit_imputer, impute
 from xgcca.inputs.messages import describe, refuse_non_finite
-from xgcca.inputs.sources import map_rows
+from xgcca.inputs.sources import SelectedRows, map_rows, select_rows
 from xgcca_backends import HOST, Array, Source, map_over_rows, sum_over_rows, to_host
 
 
@@ -115,11 +115,19 @@ def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
             has, sources[block] = count == 0, map_rows(_zero_gaps, sources[block], schema.shape)
         else:
             has = count < prod(schema.shape)
-            sources[block] = impute(sources[block], schema, imputers[block])
+            sources[block] = _complete(sources[block], schema, imputers[block], count)
         if not has.all():
             present[block] = data.backend.asarray(has, "float64")
     some_absent = any(rows is not None for rows in present)
     return replace(data, sources=tuple(sources), present=tuple(present) if some_absent else None)
+
+
+def _complete(source: Source, schema: BlockSchema, imputer: Imputer, count: Array) -> Source:
+    whole = count == 0
+    if isinstance(source, SelectedRows) and whole.any() and (source.positions[~whole] < 0).all():
+        # Any row can stand in for an absent one, and so a sparse block stays sparse.
+        return select_rows(source, np.where(whole, np.arange(len(whole)), whole.argmax()))
+    return impute(source, schema, imputer)
 
 
 def _zero_gaps(chunk: Array) -> Array:

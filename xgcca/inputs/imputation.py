@@ -19,7 +19,7 @@ from xgcca.inputs.dataset import BlockSchema, Imputer
 from xgcca.inputs.sources import map_rows
 from xgcca_backends import HOST, Array, Source, take_rows
 
-_MAX_FACTORS = 20
+_MAX_FACTORS = 32
 _MAX_ITERATIONS = 50
 _TOLERANCE = 1e-2
 # The model is fitted on a sample of about this many cells, within these numbers of rows.
@@ -78,7 +78,8 @@ def _factor_model(
     if width == 1:
         return shift, noise, np.zeros((1, 0))
     counts, root_shares = weights @ observed, np.sqrt(shares)[:, None]
-    edge = (1 + np.sqrt(width / n)) ** 2
+    # Filled cells carry no noise, which lowers the edge; the root leaves a margin.
+    edge = (1 + np.sqrt(width / n)) ** 2 * np.sqrt(counts.mean() / n)
     axes = np.random.default_rng(0).standard_normal((width, min(width, _MAX_FACTORS)))
     for iteration in range(_MAX_ITERATIONS):
         shift = shares @ cells

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 import array_api_compat as compat
-import narwhals as nw
+import narwhals.stable.v2 as nw
 
 from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.dataset import BlockSchema, Origin, Schema
@@ -31,8 +31,9 @@ def per_block_result(values: Sequence[Any], schema: Schema, origin: Origin) -> A
 
 
 def plain(array: Array, origin: Origin) -> Array:
+    """A copy where the input lives, so that changing a result cannot change the model."""
     with origin.home.activate():
-        return origin.home.asarray(array)
+        return origin.home.xp.asarray(origin.home.asarray(array), copy=True)
 
 
 def _common_kind(origin: Origin) -> str | None:
@@ -54,11 +55,11 @@ def frame_of(
     array: Array, kind: str, index: Any, columns: Sequence[str], row_dimension: str = "row"
 ) -> Any:
     """A matrix in the labelled type of the library `kind`."""
-    values = array if compat.is_dask_array(array) else to_host(array)
+    values = array if compat.is_dask_array(array) else to_host(array).copy()
     if kind == "xarray":
         return _xarray(values, (row_dimension, "component"), (index, columns))
     if kind == "pandas":
-        return import_module("pandas").DataFrame(values, index=index, columns=columns, copy=True)
+        return import_module("pandas").DataFrame(values, index=index, columns=columns, copy=False)
     return nw.from_numpy(values, list(columns), backend=kind).to_native()  # type: ignore[arg-type]
 
 

@@ -14,12 +14,12 @@ from scipy import sparse
 
 from xgcca.inputs.block import Block
 from xgcca.inputs.frames import read_objects, read_other_frame, read_pandas
-from xgcca.inputs.sources import LazyRows, map_rows
+from xgcca.inputs.sources import BackedSparse, map_rows
 from xgcca_backends import Array, Source
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_xarray(value: Any) -> bool:
@@ -78,7 +78,7 @@ def read_block(item: Any, where: str) -> Block:
         block = Block(item)
     else:
         block = _read(item, where)
-    if 0 in (shape := block.values.shape):
+    if 0 in (shape := block.values.shape)[1:]:
         raise ValueError(f"There are no values in {where}: its shape is {tuple(shape)}.")
     return block
 
@@ -151,13 +151,13 @@ def as_source(item: Any, where: str) -> Source:
     if sparse.issparse(item):
         return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
     if isinstance(item, np.ma.MaskedArray):
-        return np.asarray(item.astype(np.promote_types(item.dtype, np.float32)).filled(np.nan))
+        return np.where(np.ma.getmaskarray(item), np.nan, item.data)
     if isinstance(item, np.ndarray):
         return item if isinstance(item, np.memmap) else np.asarray(item)
     if isinstance(item, list | tuple | range) or np.isscalar(item):
         return _nested(item, where)
     if hasattr(item, "to_memory") and hasattr(item, "format"):
-        return LazyRows(partial(_read_backed_sparse, item), tuple(item.shape), item.dtype)
+        return BackedSparse(item)
     if compat.is_torch_array(item):
         return item.detach()
     if hasattr(item, "shape") and hasattr(item, "dtype"):
@@ -175,10 +175,6 @@ def _nested(item: Any, where: str) -> Array:
         raise ValueError(f"The rows of {where} differ in length.") from None
     # Beside text, NumPy would turn numbers and NaN into text too.
     return np.asarray(item, dtype=object) if array.dtype.kind in "US" else array
-
-
-def _read_backed_sparse(dataset: Any, rows: slice | Array) -> Array:
-    return dataset[rows].toarray()
 
 
 def _as_matrix(vector: Source) -> Source:

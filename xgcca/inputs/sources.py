@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
+from tempfile import TemporaryFile
 from typing import Any
 
 import array_api_compat as compat
@@ -13,6 +14,7 @@ from scipy import sparse
 from xgcca_backends import (
     HOST,
     Array,
+    Backend,
     Source,
     backend_of,
     is_resident,
@@ -23,21 +25,71 @@ from xgcca_backends import (
 )
 
 
-@dataclass(frozen=True)
-class LazyRows:
-    """A source whose rows are made on demand, as NumPy arrays."""
-
-    read: Callable[[slice | Array], Array]
-    shape: tuple[int, ...]
-    dtype: Any
-
-    def __getitem__(self, key: Any) -> Array:
-        return self.read(key[0] if isinstance(key, tuple) else key)
-
-
 def float_type(source: Source) -> Any:
     """The NumPy type that holds a source's values and NaN."""
     return np.dtype(np.float32 if str(source.dtype).endswith("float32") else np.float64)
+
+
+class _Derived:
+    """A source whose rows are made on demand, as NumPy arrays."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def _rows(self, rows: slice | Array) -> Array:
+        raise NotImplementedError
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Array:
+        return self._rows(key[0]) if key[1] is Ellipsis else np.asarray(self._on_disk[key])
+
+    @cached_property
+    def _on_disk(self) -> Array:
+        """Rows are made whole, so a pass over columns would otherwise make them at every step."""
+        with TemporaryFile() as file:
+            return self.write(np.memmap(file, self.dtype, "w+", shape=self.shape))
+
+    def write(self, target: Array) -> Array:
+        step = max(working_bytes(HOST) // (8 * prod(self.shape[1:])), 1)
+        for start in range(0, len(target), step):
+            rows = slice(start, min(start + step, len(target)))
+            target[rows] = self._rows(rows)
+        return target
+
+
+@dataclass
+class MappedRows(_Derived):
+    function: Callable[[Array], Array]
+    source: Source
+    shape: tuple[int, ...]
+    dtype: Any
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        stored = getattr(self.source, "chunks", None)
+        return stored and (stored[0], *self.shape[1:])
+
+    def _rows(self, rows: slice | Array) -> Array:
+        return self.function(take_rows(self.source, rows, HOST)).astype(self.dtype, copy=False)
+
+
+class SelectedRows(_Derived):
+    def __init__(self, source: Source, positions: Array) -> None:
+        self.source, self.positions = source, positions
+        self.shape = (len(positions), *source.shape[1:])
+        self.dtype = float_type(source) if (positions < 0).any() else source.dtype
+
+    def _rows(self, rows: slice | Array) -> Array:
+        return _take_or_nan(self.source, self.positions[rows], HOST).astype(self.dtype, copy=False)
+
+
+class BackedSparse(_Derived):
+    """The sparse X of an AnnData object that stays in its file."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.shape, self.dtype = dataset, tuple(dataset.shape), dataset.dtype
+
+    def _rows(self, rows: slice | Array) -> Array:
+        return self.dataset[rows].toarray()
 
 
 def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[int, ...]) -> Source:
@@ -50,58 +102,48 @@ def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[in
             chunks=(whole_rows.chunks[0], *shape),
             meta=source._meta.astype(dtype),
         )
-    lazy = LazyRows(partial(_read_mapped, function, source), (n_rows, *shape), dtype)
+    lazy = MappedRows(function, source, (n_rows, *shape), dtype)
     if not is_resident(source, home):
         return lazy
-    row_bytes = dtype.itemsize * prod(shape)
     require_memory(
-        n_rows * row_bytes,
+        dtype.itemsize * prod(lazy.shape),
         HOST,
         f"Encoding a block as {n_rows} × {prod(shape)} numbers",
         "Merge rare categories, or pass the block as a memory map.",
     )
-    result = np.empty(lazy.shape, dtype)
-    step = max(working_bytes(HOST) // row_bytes, 1)
-    for start in range(0, n_rows, step):
-        rows = slice(start, min(start + step, n_rows))
-        result[rows] = lazy[rows]
-    return home.asarray(result)
+    with home.activate():
+        return home.asarray(lazy.write(np.empty(lazy.shape, dtype)))
 
 
 def _through_host(function: Callable[[Array], Array], dtype: Any, chunk: Array) -> Array:
     return backend_of(chunk).asarray(function(to_host(chunk)).astype(dtype, copy=False))
 
 
-def _read_mapped(function: Callable[[Array], Array], source: Source, rows: slice | Array) -> Array:
-    return function(take_rows(source, rows, HOST)).astype(float_type(source), copy=False)
-
-
 def select_rows(source: Source, positions: Array) -> Source:
     """The rows at host `positions`, with a row of NaN for each −1."""
+    if isinstance(source, SelectedRows):
+        source, positions = source.source, np.where(positions < 0, -1, source.positions[positions])
     home, absent = backend_of(source), positions < 0
-    gappy = bool(absent.any())
-    if sparse.issparse(source) and not gappy:
+    if sparse.issparse(source) and not absent.any():
         return source[positions]
-    if compat.is_dask_array(source):
-        taken = source[np.maximum(positions, 0)]
-        return taken + home.asarray(_holes(absent, source)) if gappy else taken
-    if is_resident(source, home):
-        return _take_or_nan(source, positions, home=home)
-    return LazyRows(
-        partial(_take_or_nan, source, positions),
-        (len(positions), *source.shape[1:]),
-        float_type(source) if gappy else source.dtype,
-    )
+    with home.activate():
+        if compat.is_dask_array(source):
+            taken = source[np.maximum(positions, 0)]
+            return taken + home.asarray(_holes(absent, source)) if absent.any() else taken
+        if is_resident(source, home):
+            return _take_or_nan(source, positions, home)
+    return SelectedRows(source, positions)
 
 
-def _take_or_nan(
-    source: Source, positions: Array, rows: slice | Array = slice(None), home: Any = HOST
-) -> Array:
-    taken = take_rows(source, np.maximum(positions[rows], 0), home)
-    if positions.min(initial=0) >= 0:
+def _take_or_nan(source: Source, positions: Array, backend: Backend) -> Array:
+    absent = positions < 0
+    if source.shape[0] == 0:
+        return backend.full((len(positions), *source.shape[1:]), np.nan)
+    taken = take_rows(source, np.maximum(positions, 0), backend)
+    if not absent.any():
         return taken
-    holes = home.asarray(_holes(positions[rows] < 0, source))
-    return home.xp.astype(taken, holes.dtype, copy=False) + holes
+    holes = backend.asarray(_holes(absent, source))
+    return backend.xp.astype(taken, holes.dtype, copy=False) + holes
 
 
 def _holes(absent: Array, source: Source) -> Array:

@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from narwhals import dependencies as frames
-from narwhals import from_native
 
 from xgcca.inputs.block import Block, Labels
-from xgcca.inputs.reading import is_pandas, read_block, row_labels
+from xgcca.inputs.frames import is_null
+from xgcca.inputs.reading import read_block, row_labels
 from xgcca_backends import HOST, Array, take_rows, to_host
 
 
@@ -67,15 +66,11 @@ def read_weights(sample_weight: Any) -> Block:
 
 def read_groups(groups: Any) -> Block:
     """Codes in the labels' sorted order. Unlike a block, groups may be identifiers or dates."""
-    if frames.is_into_series(groups):
-        missing = from_native(groups, series_only=True).is_null().to_numpy()
-    else:
-        missing = np.asarray(groups.isna()) if is_pandas(groups) else np.False_
-    labels = to_host(groups)
+    labels = np.asarray(groups, object) if isinstance(groups, list | tuple) else to_host(groups)
     if labels.ndim == 0 or labels.size != len(labels):
         raise ValueError(f"groups needs one label per row, not the shape {labels.shape}.")
     labels = labels.ravel()
-    if missing.any() or (labels != labels).any() or (labels.dtype == object and None in labels):
+    if any(map(is_null, labels)) if labels.dtype == object else (labels != labels).any():
         raise ValueError("groups has missing labels. Give every row a group.")
     return Block(_sorted_codes(labels), index=row_labels(groups))
 

@@ -2,11 +2,18 @@
 
 from xgcca import datasets
 from xgcca.blocks import Blocks
+from xgcca.ngcano import NGCANO, ModuleNetwork, Quadratic, Smoothness, Validation, WeightDecay
 from xgcca.persistence import load, save
 from xgcca.versions import show_versions
 
 __all__ = [
+    "NGCANO",
     "Blocks",
+    "ModuleNetwork",
+    "Quadratic",
+    "Smoothness",
+    "Validation",
+    "WeightDecay",
     "datasets",
     "load",
     "save",

@@ -1,0 +1,267 @@
+"""The NGCANO estimator."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from xgcca.base import VariatesEstimator
+from xgcca.inputs import Dataset
+from xgcca.inputs.dataset import Missing
+from xgcca.inputs.evaluation import common_rows, with_absent_rows
+from xgcca.ngcano import resampling
+from xgcca.ngcano.networks import ModuleNetwork, consensus, evaluate_blocks
+from xgcca.ngcano.penalties import Terms, read_penalty
+from xgcca.ngcano.selection import Validation
+from xgcca.ngcano.settings import Settings, read_settings
+from xgcca.ngcano.solution import Solution, solve
+from xgcca.replicates import Replicates
+from xgcca_backends import Array, backend_of, to_host
+
+
+class NGCANO(VariatesEstimator[Solution]):
+    """Nonlinear generalized canonical correlation analysis by neural networks.
+
+    Each block feeds a network of its own, and all the networks are trained to give the same
+    common variates F: the loss is Σ_k w_k (‖F − O_k‖² + penalty_k), where O_k are block k's
+    scores, F'F = I and F'1 = 0 (Takane and Oshima-Takane, 2002). Linear modules give GCCA, one
+    column per block gives nonlinear PCA, and one categorical item per block gives MCA.
+
+    A per-block setting is one value, a list in block order, or a dict by name.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of common variates.
+    hidden : "auto", int or tuple of int, per block, default="auto"
+        The width of the hidden layer, a tuple of widths for several layers, or () for a linear
+        module. "auto" gives a block of few distinct rows one unit fewer than it has of them, and
+        other blocks 8 to 32. With `penalty="auto"` too, the fit is linear GCCA unless the
+        networks clearly beat that on held-out rows.
+    activation : str or tuple of str, per block, default="sigmoid"
+        "sigmoid", "tanh", "relu", "softplus" or "linear"; a tuple has one for each layer.
+    algorithm : {"accelerated", "I", "II"}, default="accelerated"
+        "I" and "II" are the paper's alternating algorithms. All minimise the same loss.
+    penalty : "auto", float, term or tuple of these, per block, default="auto"
+        A number is weight decay on all layers, and "auto" chooses it on held-out rows, keeping
+        `groups` together. The terms are `WeightDecay`, `Smoothness` and `Quadratic`; a tuple adds
+        its entries. The penalty is set against the mean, not the sum, of the rows' misfits.
+    block_weights : float per block, or "robust", optional
+        Each block's part in the loss. "robust" lowers that of blocks that fit far worse than most.
+    levels : {"numeric", "nominal", "ordinal"} per block, or a dict by column, optional
+        By default taken from the dtypes of frames. Scores are monotone in an ordinal column,
+        which is quantified beside the hidden layers and not through them.
+    backend : str, optional
+        "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
+    dtype : {"float32", "float64"}, optional
+        The precision of passes over rows. Small matrices are always float64.
+    missing : {"raise", "mean", "drop", "mask"}, default="raise"
+        Under "mask", a row that a block lacks has no weight in that block.
+    tol : float, default=1e-5
+        Stop when the loss falls by less than this part of itself per iteration, over the last ten.
+    max_iter : int, default=2000
+        The most iterations of one start.
+    n_init : int, default=1
+        The number of starts, run as one batch. The lowest loss wins.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the starts and the held-out rows. None is the seed 0, so fits are reproducible.
+    verbose : bool, default=False
+        Print progress.
+
+    Attributes
+    ----------
+    variates_ : array of shape (n, n_components)
+        F, in order of falling eigenvalue. Each correlates positively with its strongest input.
+    scores_ : per block, array of shape (n, n_components)
+        O_k, the networks' outputs.
+    eigenvalues_ : array of shape (n_components,)
+        Of the weighted mean projector on the hidden activations, which a penalty shrinks.
+    loadings_ : per block, array of shape (n_variables, n_components)
+        Correlations of the variables with the variates.
+    networks_ : per block, ModuleNetwork
+    block_weights_ : per block, float
+        The weights used, with a mean of 1.
+    penalty_ : per block, float
+        The weight decay used.
+    validation_ : Validation or None
+        With `penalty="auto"`: training and held-out agreement, beside those of linear GCCA.
+    loss_ : float
+        The penalised loss.
+    history_ : array of shape (n_iter_,)
+        The loss after each iteration, on the rows then in play.
+    n_iter_ : int
+    converged_ : bool
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_nonlinear(400).blocks
+    >>> model = xgcca.NGCANO(2).fit(blocks)
+    >>> model.variates_.shape
+    (400, 2)
+    >>> model.validation_.held_out > model.validation_.linear_held_out
+    True
+    """
+
+    _batched_settings: ClassVar[tuple[str, ...]] = ("penalty",)
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        hidden: Any = "auto",
+        activation: Any = "sigmoid",
+        algorithm: str = "accelerated",
+        penalty: Any = "auto",
+        block_weights: Any = None,
+        levels: Any = None,
+        backend: str | None = None,
+        dtype: Any = None,
+        missing: Missing = "raise",
+        tol: float = 1e-5,
+        max_iter: int = 2000,
+        n_init: int = 1,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.hidden = hidden
+        self.activation = activation
+        self.algorithm = algorithm
+        self.penalty = penalty
+        self.block_weights = block_weights
+        self.levels = levels
+        self.backend = backend
+        self.dtype = dtype
+        self.missing = missing
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self, data: Dataset) -> Settings:
+        return read_settings(vars(self), data.schema)
+
+    def _terms(self, data: Dataset) -> list[Terms]:
+        return read_penalty(self.penalty, data.schema)
+
+    def _fit(self, data: Dataset) -> Solution:
+        return solve(data, self._settings(data), self._terms(data))
+
+    def _transform(self, data: Dataset) -> list[Array | None]:
+        scores = evaluate_blocks(self._solution.modules, data)
+        return [None if block is None else block[0, ...] for block in scores]
+
+    def _variates(self, data: Dataset) -> Array:
+        return self._combine(self._transform(data), data.present)
+
+    def _combine(
+        self, scores: Sequence[Array | None], present: Sequence[Array | None] | None
+    ) -> Array:
+        mean = consensus(scores, present or [None] * len(scores), self._solution.shares)
+        return mean / backend_of(mean).asarray(self._solution.eigenvalues, mean.dtype)
+
+    def _flops(self, shapes: list[tuple[int, ...]]) -> float:
+        return 1e4 * sum(prod(shape) + 16 * shape[0] for shape in shapes)
+
+    def _summary_facts(self) -> list[tuple[str, ...]]:
+        solution = self._solution
+        facts: list[tuple[str, ...]] = [
+            ("eigenvalues", ", ".join(f"{value:.4f}" for value in to_host(solution.eigenvalues))),
+            ("loss", f"{solution.loss:.6g}"),
+        ]
+        if (report := solution.validation) is not None:
+            own = f"{report.training:.3f} in training, {report.held_out:.3f} held out"
+            facts.append(("agreement", f"{own} (± {report.standard_error:.3f})"))
+            if not np.isnan(report.linear_held_out):
+                linear = f"{report.linear_training:.3f} in training, {report.linear_held_out:.3f} held out"
+                kept = "; kept, since the networks are not clearly better" if report.linear else ""
+                facts.append(("linear GCCA", linear + kept))
+        widths = [[str(layer.shape[1] - 1) for layer in m.layers] for m in solution.modules]
+        return [
+            *facts,
+            ("hidden", *(" → ".join(layers) or "linear" for layers in widths)),
+            ("penalty", *(f"{decay:.3g}" for decay in solution.decay)),
+            ("weight", *(f"{share * len(widths):.3f}" for share in solution.shares)),
+        ]
+
+    def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
+        return resampling.refit(data, self._settings(data), row_weights, [self._terms(data)])
+
+    def _refit_candidates(
+        self, data: Dataset, row_weights: Array, candidates: list[Self]
+    ) -> Replicates:
+        terms = [candidate._terms(data) for candidate in candidates]
+        return resampling.refit(data, candidates[0]._settings(data), row_weights[None, :], terms)
+
+    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
+        settings, terms = self._settings(data), self._terms(data)
+        return resampling.permuted_statistics(data, settings, terms, self._fit(data).scores)
+
+    def _member_bytes(self, data: Dataset) -> int:
+        automatic = any(block.automatic for block in self._terms(data))
+        return resampling.refit_bytes(data, self._settings(data), automatic)
+
+    @property
+    def variates_(self) -> Any:
+        """The common variates F of the training rows, (n, n_components)."""
+        fit = self._fit_record
+        with backend_of(fit.solution.eigenvalues).activate():
+            variates = self._combine(fit.solution.scores, fit.present)
+        return self._by_row(with_absent_rows(variates, common_rows(fit.present, fit.repair.rule)))
+
+    @property
+    def eigenvalues_(self) -> Array:
+        """(n_components,), falling, between 0 and 1."""
+        return self._plain(self._solution.eigenvalues)
+
+    @property
+    def loadings_(self) -> Any:
+        """Per block, the correlations of its variables with the variates."""
+        loadings = self._solution.loadings
+        return self._per_block([self._by_variable(k, values) for k, values in enumerate(loadings)])
+
+    @property
+    def networks_(self) -> Any:
+        """Per block, its `ModuleNetwork`."""
+        solution = self._solution
+        parts = solution.modules, self._schema.blocks, solution.ranges, solution.patterns
+        return self._per_block(list(map(ModuleNetwork, *parts)))
+
+    @property
+    def block_weights_(self) -> Any:
+        """Per block, its weight in the loss. Their mean is 1."""
+        shares = self._solution.shares
+        return self._per_block([share * len(shares) for share in shares])
+
+    @property
+    def penalty_(self) -> Any:
+        """Per block, the strength of its weight decay."""
+        return self._per_block(self._solution.decay)
+
+    @property
+    def validation_(self) -> Validation | None:
+        """What `penalty="auto"` found on held-out rows; None for a given penalty."""
+        return self._solution.validation
+
+    @property
+    def loss_(self) -> float:
+        """The penalised loss on all training rows."""
+        return self._solution.loss
+
+    @property
+    def history_(self) -> Array:
+        """The loss after each iteration."""
+        return self._plain(self._solution.history)
+
+    @property
+    def n_iter_(self) -> int:
+        """The iterations that the winning start took."""
+        return int(self._solution.history.shape[0])
+
+    @property
+    def converged_(self) -> bool:
+        """Whether the loss settled before `max_iter`."""
+        return self._solution.converged

@@ -1,0 +1,160 @@
+"""Holding rows out: the folds, agreement on them, and its standard error."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from xgcca.ngcano.networks import evaluate, extract_modules
+from xgcca.ngcano.training import Batch, all_patterns
+from xgcca.solvers.network.objective import Network
+from xgcca_backends import Array, to_host
+
+N_FOLDS = 4
+# Folds are used until this many distinct rows have been held out.
+ENOUGH_HELD_OUT = 300
+
+
+@dataclass(frozen=True)
+class Folds:
+    """How each of B members splits the rows into F folds. Host arrays."""
+
+    held_out: Array
+    """(B, F, n): the weight that each fold holds out."""
+    training: Array
+    """(B, F, n)."""
+    units: Array
+    """(B, n): rows with the same number are one observation: a group, or copies of a row."""
+    observations: Array
+    """(B, F, n): by unit, the independent observations that a fold holds out of it."""
+    n_units: Array
+    """(B,): the independent observations in all."""
+
+
+def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
+    """Split rows that are in memory.
+
+    Rows are dealt out by their content, so their order is immaterial, and copies of a row (from a
+    bootstrap, or written as a weight) stay together. Only where every block has few patterns are
+    equal rows taken for different individuals.
+    """
+    rng, n_rows = np.random.default_rng(batch.settings.seed), batch.rows.n_rows
+    weights = 1.0 if batch.rows.weights is None else to_host(batch.rows.weights)
+    weights = np.broadcast_to(weights, (n_members, n_rows))
+    keys = _content_keys(batch) if groups is None else rng.permutation(groups.max() + 1)[groups]
+    repeats = groups is None and all_patterns(batch.architecture) is not None
+    units = np.zeros((n_members, n_rows), int)
+    counts = np.zeros((n_members, N_FOLDS, n_rows))
+    for member, key in enumerate(np.broadcast_to(keys, weights.shape)):
+        live = np.flatnonzero(weights[member])
+        live = live[np.argsort(key[live])]
+        units[member, live] = np.cumsum(np.diff(key[live], prepend=key[live[:1]]) > 1e-10)
+        totals = np.bincount(units[member], weights[member])
+        if repeats:
+            copies = np.rint(np.minimum(totals / weights[member, live].min(), 2.0**53)).astype(int)
+            dealt = np.random.default_rng(batch.settings.seed).multinomial(
+                copies, [1 / N_FOLDS] * N_FOLDS
+            )
+        else:
+            dealt = np.arange(len(totals))[:, None] % N_FOLDS == np.arange(N_FOLDS)
+        counts[member, :, : len(totals)] = dealt.T
+    by_unit = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    held_out = weights[:, None] * np.take_along_axis(counts / by_unit, units[:, None], axis=2)
+    training = np.maximum(weights[:, None] - held_out, 0)
+    n_units = counts.sum(axis=(1, 2))
+    if n_units.min() < (2 if groups is not None else 2 * N_FOLDS):
+        raise ValueError(
+            f"penalty='auto' holds rows out, and there are only {n_units.min():.0f} "
+            f"{'distinct rows' if groups is None else 'group'}. Give penalty a number."
+        )
+    wanted = np.ceil(ENOUGH_HELD_OUT * N_FOLDS / n_units)
+    held_out *= (np.arange(N_FOLDS) < wanted[:, None])[..., None]
+    used = slice(min(ceil(wanted.max()), N_FOLDS))
+    return Folds(held_out[:, used], training[:, used], units, counts[:, used], n_units)
+
+
+def _content_keys(batch: Batch) -> Array:
+    """A random projection of each row's inputs, (B, n). Equal rows get equal keys."""
+    layout = replace(batch.layout, dtype="float64")
+    backend, keys = layout.backend, 0.0
+    for group, inputs in zip(layout.groups, layout.inputs(batch.rows.sources), strict=True):
+        direction = np.random.default_rng(batch.settings.seed).standard_normal(group.sizes[0])
+        projected = backend.asarray(direction) @ inputs[..., :-1, :]
+        if batch.rows.present is not None:
+            projected = projected * batch.rows.present[:, group.span, :]
+        keys = keys + backend.xp.sum(projected, axis=1)
+    return to_host(keys)
+
+
+def outputs_of(batch: Batch, network: Network) -> Array:
+    """Every module's outputs on the batch's rows, (B, K, n, H) on the host."""
+    layout = batch.layout
+    modules = extract_modules(batch.architecture, layout, network)
+    outputs = [
+        evaluate(modules[block], source, gaps, layout.backend, layout.dtype)
+        for block, source, gaps in zip(
+            batch.architecture.order, batch.rows.sources, layout.gaps, strict=True
+        )
+    ]
+    return to_host(layout.backend.xp.stack(outputs, axis=1))
+
+
+def agreement(batch: Batch, network: Network, weights: Array) -> tuple[Array, Array]:
+    """The agreement (B,) under `weights` (B, n), and each row's share of its error (B, n)."""
+    outputs = outputs_of(batch, network).swapaxes(2, 3)
+    present = (
+        np.ones((1, outputs.shape[1], 1))
+        if batch.rows.present is None
+        else to_host(batch.rows.present)
+    )
+    present = present * (batch.settings.block_weights[batch.architecture.order] > 0)[:, None]
+    share = _ratio(weights, weights.sum(axis=1, keepdims=True))
+    within = share[:, None] * present
+    within = _ratio(within, within.sum(axis=2, keepdims=True))[..., None]
+    centred = (outputs - outputs @ within) * present[:, :, None]
+    variances = centred**2 @ within
+    standard = centred * np.where(variances > 1e-24, variances, np.inf) ** -0.5
+    squares = (standard**2).sum(axis=1)
+    products = standard.sum(axis=1) ** 2 - squares
+    squares *= present.sum(axis=1, keepdims=True) - 1
+    scale = squares @ share[..., None]
+    correlations = _ratio(products @ share[..., None], scale)
+    influence = _ratio(products - correlations * squares, scale).mean(axis=1) * share
+    return correlations.mean(axis=(1, 2)), influence
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The held-out agreement (B,) of one candidate, and each row's share of its error (B, F, n)."""
+
+    value: Array
+    influence: Array
+
+
+def standard_error(influence: Array, folds: Folds) -> Array:
+    variances = np.zeros(len(influence))
+    for member, fold in np.ndindex(influence.shape[:2]):
+        sums = np.bincount(folds.units[member], influence[member, fold], influence.shape[2])
+        variances[member] += _ratio(sums**2, folds.observations[member, fold]).sum()
+    return np.sqrt(variances)
+
+
+def on_folds(batch: Batch, folds: Folds) -> Batch:
+    n_members, n_folds, n_rows = folds.training.shape
+    batch = batch.members(np.repeat(np.arange(n_members), n_folds).tolist())
+    weights = batch.layout.backend.asarray(folds.training.reshape(-1, n_rows))
+    return replace(batch, rows=replace(batch.rows, weights=weights))
+
+
+def held_out_trial(batch: Batch, network: Network, folds: Folds) -> Trial:
+    shape = folds.held_out.shape
+    values, influence = agreement(batch, network, folds.held_out.reshape(-1, shape[2]))
+    sizes = folds.held_out.sum(axis=2)
+    parts = _ratio(sizes, sizes.sum(axis=1, keepdims=True))
+    return Trial(
+        (values.reshape(shape[:2]) * parts).sum(axis=1), influence.reshape(shape) * parts[..., None]
+    )

@@ -1,0 +1,111 @@
+"""From a dataset and settings to a batch of fits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from xgcca.inputs import Dataset, describe
+from xgcca.ngcano.architecture import Architecture, Blueprint, default_widths
+from xgcca.ngcano.columns import Columns, study_columns
+from xgcca.ngcano.penalties import Terms
+from xgcca.ngcano.settings import Settings
+from xgcca.ngcano.training import LEAST_SHARE, Batch, all_patterns
+from xgcca.solvers.network.curvature import curvature_size
+from xgcca.solvers.network.samples import Layout, Rows
+from xgcca_backends import Array, require_memory, to_host
+
+
+def training_rows(data: Dataset, weights: Array | None) -> Rows:
+    """The rows in the order of the blocks, under `weights` (B, n).
+
+    A row that only one block has says nothing of agreement, and any function would fit it
+    perfectly. It gets no weight.
+    """
+    if data.present is None:
+        return Rows(data.sources, weights, None)
+    xp, everywhere = data.backend.xp, data.backend.full((data.n_rows,), 1.0)
+    present = xp.stack([everywhere if held is None else held for held in data.present])[None, ...]
+    shared = xp.astype(xp.sum(present, axis=1) > 1, xp.float64)
+    weights = shared if weights is None else weights * shared
+    for block, total in enumerate(to_host(xp.sum(weights @ present[0, ...].mT, axis=0))):
+        if total == 0:
+            raise ValueError(
+                f"No row of {describe(data.schema, block)} is in another block too, so it cannot "
+                "agree with any. Leave the block out."
+            )
+    return Rows(data.sources, weights, present)
+
+
+def own_rows(data: Dataset) -> Rows:
+    """`training_rows` under the dataset's own weights."""
+    return training_rows(data, None if data.weights is None else data.weights[None, :])
+
+
+def study_blocks(data: Dataset, rows: Rows) -> list[Columns]:
+    return [
+        study_columns(
+            data, k, rows.weights if rows.present is None else rows.weights * rows.present[:, k, :]
+        )
+        for k in range(len(data.sources))
+    ]
+
+
+def plan_modules(settings: Settings, columns: Sequence[Columns]) -> list[Blueprint]:
+    blueprints = []
+    for block, given, activations in zip(
+        columns, settings.hidden, settings.activations, strict=True
+    ):
+        widths = default_widths(block, settings.n_components) if given is None else given
+        blueprints.append(Blueprint(block, widths, activations[: len(widths)]))
+    return blueprints
+
+
+def assemble(
+    data: Dataset,
+    settings: Settings,
+    rows: Rows,
+    blueprints: Sequence[Blueprint],
+    terms: Sequence[Sequence[Terms]],
+) -> Batch:
+    """`terms` lists the penalties by block: once for all members, or once for each."""
+    backend = data.backend
+    n_members = max(len(terms), 1 if rows.weights is None else rows.weights.shape[0])
+    require_memory(
+        n_members * settings.n_init * member_bytes(blueprints, settings),
+        backend,
+        f"NGCANO with {sum(b.sizes[-1] for b in blueprints):,} units in its last layers",
+        "Lower hidden or n_init, give wide blocks a hidden layer, or use algorithm='accelerated'.",
+    )
+    architecture = Architecture(blueprints, backend)
+    order = architecture.order
+    shares = settings.block_weights[order] + LEAST_SHARE * (settings.block_weights[order] == 0)
+    layout = Layout(
+        architecture.groups,
+        tuple(blueprint.columns.coding for blueprint in architecture.blueprints),
+        tuple(bool(data.gaps and data.gaps[block]) for block in order),
+        backend.asarray(shares[None] / shares.sum()),
+        backend,
+        data.dtype if all_patterns(architecture) is None else "float64",
+    )
+    rows = replace(rows, sources=tuple(rows.sources[block] for block in order))
+    if rows.present is not None:
+        rows = replace(rows, present=backend.xp.take(rows.present, backend.asarray(order), axis=1))
+    decay = np.array([[member[block].decay for block in order] for member in terms])
+    return Batch(
+        architecture,
+        settings,
+        layout,
+        rows,
+        backend.asarray(np.repeat(decay, n_members // len(terms), axis=0)),
+        architecture.forms([[block.form for block in member] for member in terms]),
+    )
+
+
+def member_bytes(blueprints: Sequence[Blueprint], settings: Settings) -> int:
+    """The memory of one fit's small matrices."""
+    cells = sum(blueprint.sizes[-1] + 1 for blueprint in blueprints) ** 2
+    for blueprint in blueprints:
+        exact = settings.algorithm != "accelerated"
+        cells += curvature_size(blueprint.sizes, settings.n_components, exact)
+    return 8 * 8 * cells

@@ -1,0 +1,176 @@
+"""NGCANO's refits as one batch: replicates, and the statistics of a permutation test."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from xgcca.inputs import Dataset
+from xgcca.ngcano.fitting import Fits, fit_members
+from xgcca.ngcano.networks import evaluate, evaluate_blocks
+from xgcca.ngcano.penalties import Terms
+from xgcca.ngcano.preparation import (
+    assemble,
+    member_bytes,
+    own_rows,
+    plan_modules,
+    study_blocks,
+    training_rows,
+)
+from xgcca.ngcano.settings import Settings
+from xgcca.ngcano.training import Batch, minimise
+from xgcca.replicates import Replicates
+from xgcca.solvers.network.members import join, pick
+from xgcca.solvers.network.objective import Problem, solve_heads
+from xgcca.solvers.network.samples import Held, Piece, hold
+from xgcca_backends import Array, require_memory
+
+CURVE_POINTS = 21
+_PERMUTED_ITERATIONS = 20
+
+
+def refit(
+    data: Dataset, settings: Settings, weights: Array, terms: Sequence[Sequence[Terms]]
+) -> Replicates:
+    """One fit for each row of `weights` (B, n), or for each list of penalties."""
+    backend, rows = data.backend, training_rows(data, weights)
+    columns = study_blocks(data, rows)
+    n_members = max(weights.shape[0], len(terms))
+    parts: list[Fits] = []
+    places: list[int] = []
+    for automatic in (False, True):
+        chosen = [m for m, own in enumerate(terms) if any(t.automatic for t in own) == automatic]
+        if chosen:
+            for fits in fit_members(data, settings, rows, columns, [terms[m] for m in chosen])[0]:
+                parts.append(fits)
+                places += fits.members if len(terms) == 1 else [chosen[m] for m in fits.members]
+    order = np.argsort(places).tolist()
+
+    def gather(function: Callable[[Fits], Sequence[Array]]) -> list[Array]:
+        return list(pick(join([tuple(function(fits)) for fits in parts]), order, backend))
+
+    def estimates() -> dict[str, list[Array | None]]:
+        curves = gather(partial(_curves, curve_inputs(data)))
+        return {"loadings": list(gather(lambda fits: fits.loadings)), "curves": list(curves)}
+
+    converged = np.concatenate([fits.progress.converged for fits in parts])[order]
+    degenerate = np.any([block.degenerate for block in columns], axis=0)
+    return Replicates(
+        lambda new: gather(lambda fits: evaluate_blocks(fits.modules, new)),
+        estimates,
+        backend.asarray(converged),
+        backend.asarray(np.broadcast_to(degenerate, n_members).copy()),
+    )
+
+
+def curve_inputs(data: Dataset) -> list[Array]:
+    """Per block (columns, points): even steps over each column's range, rounded for categories."""
+    grids = []
+    for schema, columns in zip(data.schema.blocks, study_blocks(data, own_rows(data)), strict=True):
+        grid = np.linspace(*columns.ranges.T, CURVE_POINTS, axis=1)
+        for column in schema.categories or ():
+            grid[column] = grid[column].round()
+        grids.append(grid)
+    return grids
+
+
+def _curves(grids: Sequence[Array], fits: Fits) -> list[Array]:
+    """Per block (B, columns, points, H): unit-variance outputs along each column, others at mean."""
+    backend = fits.batch.layout.backend
+    scale = backend.xp.sqrt(fits.batch.rows.total(backend))[:, None, None]
+    curves = []
+    for grid, module in zip(grids, fits.modules, strict=True):
+        outputs = scale * evaluate(module, _Sweeps(grid), True, backend, "float64")
+        curves.append(backend.xp.reshape(outputs, (outputs.shape[0], *grid.shape, -1)))
+    return curves
+
+
+class _Sweeps:
+    """A source whose rows each set one column to a point of its grid, and leave the others NaN."""
+
+    def __init__(self, grid: Array) -> None:
+        self.grid, self.shape, self.dtype = grid, (grid.size, len(grid)), grid.dtype
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Array:
+        cells = np.arange(self.grid.size)[key[0]]
+        rows = np.full((len(cells), len(self.grid)), np.nan)
+        rows[np.arange(len(cells)), cells // self.grid.shape[1]] = self.grid.flat[cells]
+        return rows
+
+
+def permuted_statistics(
+    data: Dataset, settings: Settings, terms: Sequence[Terms], scores: Sequence[Array]
+) -> Callable[[Array], Array]:
+    """Statistic h is the leading eigenvalue of one-output networks, trained from a fixed start.
+
+    Each block's inputs are first freed of its observed `scores` before h, by regression. Every
+    order, the observed one too, gets the same short training under the same penalty, which keeps
+    the test exact. So "auto" stands for a decay that depends on the number of rows alone.
+    """
+    backend, xp = data.backend, data.backend.xp
+    rows = own_rows(data)
+    blueprints = plan_modules(settings, study_blocks(data, rows))
+    fixed = [replace(t, decay=t.decay + t.automatic / max(data.n_rows, 100)) for t in terms]
+    batch = assemble(data, replace(settings, n_components=1), rows, blueprints, [fixed])
+    size = settings.n_components * batch.layout.row_bytes(1) * data.n_rows
+    require_memory(size, backend, "A permutation test of NGCANO", "Test a sample of the rows.")
+    piece = hold(batch.layout, batch.on_rows(slice(0, data.n_rows)).rows).piece
+    by_module = xp.stack([scores[block].mT for block in batch.architecture.order])[None, ...]
+    deflated = [_deflated(piece, by_module[..., :h, :]) for h in range(settings.n_components)]
+    return lambda orders: xp.stack(
+        [_leading_eigenvalues(batch, inputs, backend.asarray(orders)) for inputs in deflated],
+        axis=1,
+    )
+
+
+def _deflated(piece: Piece, scores: Array) -> tuple[Array, ...]:
+    """The inputs less their regressions on their own module's `scores` (1, K, h, n)."""
+    if not scores.shape[2]:
+        return piece.inputs
+    xp, deflated = piece.layout.backend.xp, []
+    for group, inputs, weights in zip(
+        piece.layout.groups, piece.inputs, piece.module_weights, strict=True
+    ):
+        own = xp.astype(scores[:, group.span, ...], xp.float64)
+        scaled = own if weights is None else own * weights
+        slopes = (
+            xp.astype(inputs, xp.float64) @ scaled.mT @ xp.linalg.pinv(own @ scaled.mT, rtol=1e-6)
+        )
+        slopes[..., -1, :] = 0.0
+        deflated.append(inputs - piece.cast(slopes @ own))
+    return tuple(deflated)
+
+
+def _leading_eigenvalues(batch: Batch, inputs: Sequence[Array], orders: Array) -> Array:
+    layout, rows = batch.layout, batch.rows
+    backend, xp, count = layout.backend, layout.backend.xp, orders.shape[0]
+    orders = xp.take(orders, backend.asarray(batch.architecture.order), axis=1)
+
+    def shuffled(values: Array, index: Array) -> Array:
+        shape = (count, *values.shape[1:])
+        return xp.take_along_axis(
+            xp.broadcast_to(values, shape), xp.broadcast_to(index, shape), axis=-1
+        )
+
+    moved = tuple(
+        shuffled(values, orders[:, group.span, None, :])
+        for group, values in zip(layout.groups, inputs, strict=True)
+    )
+    present = None if rows.present is None else shuffled(rows.present, orders)
+    sample = Held(Piece(layout, moved, rows.weights, present), rows.total(backend))
+    problem = Problem(
+        layout, batch.architecture.penalties(batch.decay, batch.forms), 1, sample, sample
+    )
+    start = batch.architecture.start(batch.settings.seed, 0, [0] * count)
+    trained = minimise(problem, start, "accelerated", [_PERMUTED_ITERATIONS] * count, 0.0)[0]
+    return 1 - solve_heads(problem, trained).loss
+
+
+def refit_bytes(data: Dataset, settings: Settings, automatic: bool) -> int:
+    """About the working memory of one member."""
+    rows = own_rows(data)
+    blueprints = plan_modules(settings, study_blocks(data, rows))
+    cells = sum(3 * sum(blueprint.sizes) for blueprint in blueprints) * min(data.n_rows, 20_000)
+    copies = max(settings.n_init, 4 if automatic else 1)
+    return copies * (member_bytes(blueprints, settings) + 8 * cells) + 32 * data.n_rows

@@ -1,0 +1,111 @@
+"""One fit: its checks, and the frozen record that the estimator keeps."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from xgcca.inputs import Dataset, describe, report_constant_columns
+from xgcca.inputs.messages import warn
+from xgcca.ngcano.columns import Columns, rows_in_play
+from xgcca.ngcano.fitting import Fits, fit_members, too_many_components
+from xgcca.ngcano.networks import Module, evaluate
+from xgcca.ngcano.penalties import Terms
+from xgcca.ngcano.preparation import own_rows, study_blocks
+from xgcca.ngcano.selection import Validation, report
+from xgcca.ngcano.settings import Settings
+from xgcca.solvers.network.samples import matches
+from xgcca_backends import Array, map_over_rows, namespace, to_host
+
+# An eigenvalue below this is rounding noise.
+_NULL = {"float32": 1e-6, "float64": 1e-10}
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Tuples run over blocks."""
+
+    scores: tuple[Array, ...]
+    modules: tuple[Module, ...]
+    ranges: tuple[Array, ...]
+    patterns: tuple[Array | None, ...]
+    loadings: tuple[Array, ...]
+    eigenvalues: Array
+    shares: tuple[float, ...]
+    """The block weights, which sum to 1."""
+    decay: tuple[float, ...]
+    loss: float
+    history: Array
+    converged: bool
+    validation: Validation | None
+
+
+def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution:
+    rows = own_rows(data)
+    columns = study_blocks(data, rows)
+    for block, studied in enumerate(columns):
+        report_constant_columns(data.schema, block, studied.constant[0])
+    (fits,), selection = fit_members(data, settings, rows, columns, [terms])
+    _check(data, fits, terms)
+    count = len(columns)
+    return Solution(
+        tuple(_scores(data, k, fits.modules[k], columns[k]) for k in range(count)),
+        tuple(fits.modules),
+        tuple(studied.ranges for studied in columns),
+        tuple(studied.patterns for studied in columns),
+        tuple(loadings[0, ...] for loadings in fits.loadings),
+        fits.result.eigenvalues[0, :],
+        tuple(fits.by_block(fits.batch.layout.shares)[0].tolist()),
+        tuple(fits.by_block(fits.batch.decay)[0].tolist()),
+        count * float(to_host(fits.result.network.loss)[0]),
+        data.backend.asarray(count * np.array(fits.progress.histories[0])),
+        fits.progress.converged[0],
+        None if selection is None else report(selection, fits.batch, fits.result.network),
+    )
+
+
+def _check(data: Dataset, fits: Fits, terms: Sequence[Terms]) -> None:
+    settings, result = fits.batch.settings, fits.result
+    rank = int((to_host(result.eigenvalues) > _NULL[fits.batch.layout.dtype]).sum())
+    if rank < settings.n_components:
+        raise too_many_components(settings.n_components, rank)
+    rows, decay = fits.batch.rows, fits.by_block(fits.batch.decay)[0]
+    n_rows = rows.n_rows if rows.weights is None else len(rows_in_play(rows.weights, rows.n_rows))
+    for block, span in enumerate(fits.by_block(result.ranks)[0]):
+        if span >= n_rows - 1 and not decay[block] and terms[block].form is None:
+            raise ValueError(
+                f"The module of {describe(data.schema, block)} has rank {span} on {n_rows} rows, "
+                "so a correlation of 1 is guaranteed. Set its penalty above 0."
+            )
+    owners = np.arange(len(terms)).repeat(settings.n_components)
+    between = to_host(result.covariances)[0][owners[:, None] != owners]
+    if np.abs(between).max() < _NULL[fits.batch.layout.dtype]:
+        warn("The blocks are exactly uncorrelated, so the variates are arbitrary.")
+    if not fits.progress.converged[0]:
+        warnings.warn(
+            f"NGCANO stopped at max_iter={settings.max_iter} before its loss settled. "
+            "Raise max_iter or tol.",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
+
+
+def _scores(data: Dataset, block: int, module: Module, columns: Columns) -> Array:
+    source, backend = data.sources[block], data.backend
+    # Patterns cover only the rows that carry weight.
+    if columns.patterns is None or data.weights is not None or data.present is not None:
+        gaps = bool(data.gaps and data.gaps[block])
+        return evaluate(module, source, gaps, backend, data.dtype)[0, ...]
+    patterns = backend.asarray(columns.patterns)
+    outputs = backend.xp.astype(
+        module.outputs(patterns, False, "float64")[0, ...].mT, getattr(backend.xp, data.dtype)
+    )
+    look_up = partial(_look_up, patterns, outputs)
+    return map_over_rows(look_up, [source], backend, row_bytes=8 * patterns.shape[0])[0]
+
+
+def _look_up(patterns: Array, outputs: Array, chunk: Array) -> tuple[Array]:
+    return (namespace(chunk).astype(matches(patterns, chunk), outputs.dtype).mT @ outputs,)

@@ -1,0 +1,341 @@
+"""The rows that a fit sees: held as inputs, streamed from their sources, or tabulated.
+
+Each kind sums a function of a `Piece` over its rows. Nothing else in the solvers touches rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Protocol
+
+from xgcca.solvers.network.coding import Coding, encode
+from xgcca.solvers.network.members import SHARED
+from xgcca.solvers.network.modules import (
+    Group,
+    block_product,
+    forward,
+    stack_modules,
+    unstack_modules,
+)
+from xgcca_backends import (
+    Array,
+    Backend,
+    Source,
+    inner_products,
+    namespace,
+    sum_over_rows,
+    working_bytes,
+)
+
+Sums = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that turns rows of the blocks into inputs. Blocks are in the order of the modules."""
+
+    groups: tuple[Group, ...]
+    codings: tuple[Coding, ...]
+    gaps: tuple[bool, ...]
+    shares: Array
+    """ω, (B, K)."""
+    backend: Backend
+    dtype: str
+
+    def inputs(self, chunks: Sequence[Array]) -> tuple[Array, ...]:
+        dtype = getattr(self.backend.xp, self.dtype)
+        return tuple(
+            encode(self.codings[g.span], chunks[g.span], self.gaps[g.span], g.sizes[0], dtype)
+            for g in self.groups
+        )
+
+    def row_bytes(self, n_members: int) -> int:
+        """The inputs and activations of one row."""
+        size = sum(g.n_modules * (sum(g.sizes) + len(g.sizes)) for g in self.groups)
+        return n_members * size * (4 if self.dtype == "float32" else 8)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Blocks in the order of the modules, with the weights of their rows."""
+
+    sources: tuple[Source, ...] = field(metadata=SHARED)
+    weights: Array | None
+    """(B, n)."""
+    present: Array | None
+    """(B, K, n): m."""
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sources[0].shape[0])
+
+    def total(self, backend: Backend) -> Array:
+        """The sum of the weights, (B,)."""
+        if self.weights is None:
+            return backend.full((1,), self.n_rows)
+        return backend.xp.sum(self.weights, axis=1)
+
+    def as_sources(self) -> list[Source]:
+        return [rows_first(self.weights), rows_first(self.present), *self.sources]
+
+
+def rows_first(array: Array | None) -> Array | None:
+    return None if array is None else namespace(array).moveaxis(array, -1, 0)
+
+
+def rows_last(array: Array | None) -> Array | None:
+    return None if array is None else namespace(array).moveaxis(array, 0, -1)
+
+
+def joint_weights(weights: Array | None, present: Array, shares: Array) -> Array:
+    """Each row's weight over its m, (B, 1, n). A row that no block has gets 0."""
+    xp = namespace(present)
+    held = shares[:, None, :] @ present
+    inverse = xp.where(held > 0, 1 / xp.where(held > 0, held, 1.0), 0.0)
+    return inverse if weights is None else inverse * weights[:, None, :]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows in memory, as inputs. It remembers its last activations, which the gradient reuses."""
+
+    layout: Layout
+    inputs: tuple[Array, ...]
+    """(B, M, p + 1, n) per group."""
+    weights: Array | None
+    present: Array | None
+    _last: dict[int, tuple[Array, list[Array], list[Array]]] = field(
+        default_factory=dict, init=False
+    )
+
+    def run(self, index: int, parameters: Array) -> tuple[list[Array], list[Array]]:
+        """The layers and activations of a group."""
+        if index not in self._last or self._last[index][0] is not parameters:
+            self._last.pop(index, None)
+            group, inputs = self.layout.groups[index], self.inputs[index]
+            layers = group.layers(parameters, inputs.dtype)
+            activations = forward(layers, group.transfers, group.straight, inputs)
+            self._last[index] = parameters, layers, activations
+        return self._last[index][1:]
+
+    def features(self, parameters: Sequence[Array]) -> list[Array]:
+        """Each group's last activations."""
+        return [self.run(index, values)[1][-1] for index, values in enumerate(parameters)]
+
+    @cached_property
+    def module_weights(self) -> list[Array | None]:
+        """Per group, the weights of each module's rows, (B, M or 1, 1, n). None stands for 1."""
+        weights = None if self.weights is None else self.weights[:, None, :]
+        if self.present is None:
+            by_group = [weights] * len(self.inputs)
+        else:
+            masked = self.present if weights is None else self.present * weights
+            by_group = [masked[:, group.span, :] for group in self.layout.groups]
+        return [None if w is None else self.cast(w[:, :, None, :]) for w in by_group]
+
+    def cast(self, array: Array) -> Array:
+        return self.layout.backend.xp.astype(array, self.inputs[0].dtype, copy=False)
+
+    def cross_products(self, features: Sequence[Array]) -> Sums:
+        """Σ m_k m_l h_k h_l' / m for all modules, (B, Q, Q); then Σ m_k h_k h_k' for each group.
+
+        The latter are left out where they are the diagonal blocks of the former.
+        """
+        xp = self.layout.backend.xp
+        rooted = [
+            values if weights is None else values * xp.sqrt(weights)
+            for values, weights in zip(features, self.module_weights, strict=True)
+        ]
+        joined = stack_modules(rooted)
+        if self.present is None:
+            return (inner_products(joined, joined),)
+        joined = joined * self.cast(xp.sqrt(joint_weights(None, self.present, self.layout.shares)))
+        return (
+            inner_products(joined, joined),
+            *(inner_products(values, values) for values in rooted),
+        )
+
+    def common(self, parts: Sequence[Array]) -> list[Array]:
+        """Σ m_k part_k / m for parts (B, M, H, n), as each group sees it: (B, M or 1, H, n)."""
+        xp = self.layout.backend.xp
+        if self.present is not None:
+            factors = self.cast(
+                self.present * joint_weights(None, self.present, self.layout.shares)
+            )
+            parts = [
+                part * factors[:, group.span, None, :]
+                for part, group in zip(parts, self.layout.groups, strict=True)
+            ]
+        sums = [xp.sum(part, axis=1, keepdims=True) for part in parts]
+        return [sum(sums[1:], sums[0])] * len(parts)
+
+
+@dataclass(frozen=True)
+class Table(Piece):
+    """Each module's distinct inputs, c after padding, in place of rows."""
+
+    counts: tuple[Array, ...]
+    """(B, M, 1, c) per group."""
+    cross_table: Array
+    """(B, Σ M·c, Σ M·c): Σ m_k m_l / m over the rows that have both patterns."""
+
+    @cached_property
+    def module_weights(self) -> list[Array | None]:
+        return list(self.counts)
+
+    def cross_products(self, features: Sequence[Array]) -> Sums:
+        joint = block_product(features, block_product(features, self.cross_table).mT)
+        own = ((v * counts) @ v.mT for v, counts in zip(features, self.counts, strict=True))
+        return (joint, *own)
+
+    def common(self, parts: Sequence[Array]) -> list[Array]:
+        """The mean over the rows of each pattern, which serves least squares equally well."""
+        xp = self.layout.backend.xp
+        totals = self.cross_table @ stack_modules([part.mT for part in parts])
+        shapes = [(counts.shape[1], counts.shape[3]) for counts in self.counts]
+        return [
+            total.mT / xp.where(counts > 0, counts, 1.0)
+            for total, counts in zip(unstack_modules(totals, shapes), self.counts, strict=True)
+        ]
+
+
+class Sample(Protocol):
+    """A set of weighted rows."""
+
+    def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
+        """The function's sums (B, …) over all rows, over the total weight, in float64."""
+
+
+def _divided(sums: Sums, total: Array) -> Sums:
+    xp = namespace(total)
+    return tuple(
+        xp.astype(part, xp.float64, copy=False) / total[(slice(None), *[None] * (part.ndim - 1))]
+        for part in sums
+    )
+
+
+# A piece may outgrow the working size by this much before it is cut, and forgets its activations.
+_WHOLE = 2
+
+
+@dataclass(frozen=True)
+class Held:
+    """Inputs that stay in the backend's memory."""
+
+    piece: Piece
+    total: Array
+
+    @cached_property
+    def _room(self) -> int:
+        return _WHOLE * working_bytes(self.piece.layout.backend)
+
+    def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
+        piece, layout = self.piece, self.piece.layout
+        row_bytes = layout.row_bytes(n_members)
+        if isinstance(piece, Table) or row_bytes * piece.inputs[0].shape[-1] <= self._room:
+            return _divided(function(piece), self.total)
+        sources = [rows_first(array) for array in (piece.weights, piece.present, *piece.inputs)]
+        on_chunk = partial(_on_inputs, function, layout)
+        sums = sum_over_rows(
+            on_chunk, sources, layout.backend, row_bytes=3 * row_bytes, min_rows=64
+        )
+        return _divided(sums, self.total)
+
+
+def _on_inputs(function: Callable[[Piece], Sums], layout: Layout, *chunks: Array) -> Sums:
+    weights, present, *inputs = map(rows_last, chunks)
+    return function(Piece(layout, tuple(inputs), weights, present))
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Rows that every pass reads again from their sources."""
+
+    layout: Layout
+    rows: Rows
+    total: Array
+
+    def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
+        on_chunk = partial(_on_raw_rows, function, self.layout)
+        row_bytes = 3 * self.layout.row_bytes(n_members)
+        sums = sum_over_rows(
+            on_chunk, self.rows.as_sources(), self.layout.backend, row_bytes=row_bytes, min_rows=64
+        )
+        return _divided(sums, self.total)
+
+
+def _on_raw_rows(
+    function: Callable[[Piece], Sums], layout: Layout, weights: Array, present: Array, *raw: Array
+) -> Sums:
+    return function(Piece(layout, layout.inputs(raw), rows_last(weights), rows_last(present)))
+
+
+def hold(layout: Layout, rows: Rows) -> Held:
+    """Encode rows whose sources are arrays on the backend."""
+    piece = Piece(layout, layout.inputs(rows.sources), rows.weights, rows.present)
+    return Held(piece, rows.total(layout.backend))
+
+
+def tabulate(layout: Layout, rows: Rows, patterns: Sequence[Array]) -> Held:
+    """Collapse the rows to counts of `patterns`, (c, columns) per block, which cover them all."""
+    backend, xp = layout.backend, layout.backend.xp
+    sizes = [max(p.shape[0] for p in patterns[group.span]) for group in layout.groups]
+    by_module = [
+        size for g, size in zip(layout.groups, sizes, strict=True) for _ in range(g.n_modules)
+    ]
+    n_members = max(layout.shares.shape[0], 1 if rows.weights is None else rows.weights.shape[0])
+    cross_table, counts = sum_over_rows(
+        partial(_count_patterns, patterns, by_module, layout.shares, backend),
+        rows.as_sources(),
+        backend,
+        row_bytes=(4 if rows.weights is None else 8 * n_members) * sum(by_module),
+        min_rows=256,
+    )
+    shapes = [(group.n_modules, size) for group, size in zip(layout.groups, sizes, strict=True)]
+    padded = [
+        xp.concat([p, xp.broadcast_to(p[:1, :], (size - p.shape[0], p.shape[1]))])
+        for p, size in zip(patterns, by_module, strict=True)
+    ]
+    layout = replace(layout, dtype="float64")
+    by_group = tuple(part.mT for part in unstack_modules(counts, shapes))
+    table = Table(layout, layout.inputs(padded), None, None, by_group, cross_table)
+    return Held(table, rows.total(backend))
+
+
+def matches(patterns: Array, chunk: Array) -> Array:
+    """Which of the patterns (c, columns) each row (n, columns) is: booleans (c, n)."""
+    xp = namespace(chunk)
+    chunk = xp.astype(chunk, patterns.dtype, copy=False)
+    found = patterns[:, :1] == chunk[:, 0]
+    for column in range(1, patterns.shape[1]):
+        found &= patterns[:, column : column + 1] == chunk[:, column]
+    return found
+
+
+def _count_patterns(
+    patterns: Sequence[Array],
+    sizes: Sequence[int],
+    shares: Array,
+    backend: Backend,
+    weights: Array | None,
+    present: Array | None,
+    *chunks: Array,
+) -> Sums:
+    xp = backend.xp
+    weights, present = rows_last(weights), rows_last(present)
+    n_rows = chunks[0].shape[0]
+    parts = []
+    for known, size, chunk in zip(patterns, sizes, chunks, strict=True):
+        parts += [matches(known, chunk), backend.zeros((size - known.shape[0], n_rows), xp.bool)]
+    # float32 counts exactly up to 2²⁴.
+    plain = weights is None and present is None and n_rows <= 1 << 24
+    indicators = xp.astype(xp.concat(parts), xp.float32 if plain else xp.float64)[None, ...]
+    if present is None:
+        rooted = indicators if weights is None else indicators * xp.sqrt(weights)[:, None, :]
+        table = rooted @ rooted.mT
+        return table, xp.linalg.diagonal(table)[..., None]
+    owners = backend.asarray([k for k, size in enumerate(sizes) for _ in range(size)], "int64")
+    indicators = indicators * xp.take(present, owners, axis=1)
+    rooted = indicators * xp.sqrt(joint_weights(weights, present, shares))
+    counts = indicators if weights is None else indicators * weights[:, None, :]
+    return rooted @ rooted.mT, xp.sum(counts, axis=2, keepdims=True)

@@ -27,12 +27,12 @@ def some(items: Iterable[Any], count: int, limit: int = 5) -> str:
     return shown if count <= limit else f"{shown} and {count - limit} more"
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called the package."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def column_label(block: BlockSchema, column: int) -> Any:

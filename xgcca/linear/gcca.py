@@ -1,0 +1,277 @@
+"""Carroll's generalized canonical correlation analysis, in closed form."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+from xgcca.base import VariatesEstimator
+from xgcca.inputs import Dataset, describe, per_block, with_indicators
+from xgcca.inputs.dataset import Missing
+from xgcca.linear.checks import as_list, number_within, whole_number
+from xgcca.linear.shared import (
+    LinearEstimator,
+    batch_scorer,
+    has_constant_columns,
+    prepared_for_fit,
+    refuse_saturated,
+    rows_of,
+    scores_of,
+    solving,
+)
+from xgcca.replicates import Replicates
+from xgcca.solvers.linear.carroll import (
+    CarrollFit,
+    carroll,
+    common_variates,
+    orthonormaliser,
+    permuted_eigenvalues,
+    stepwise_bases,
+    whitened_blocks,
+)
+from xgcca.solvers.linear.preprocessing import Prepared, Scaling, prepare, prepare_rows
+from xgcca.solvers.linear.scatter import Scatter
+from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca_backends import Array, read
+
+
+@dataclass(frozen=True)
+class CarrollSolution:
+    scores: tuple[Array, ...]
+    variates: Array
+    score_map: ScoreMap
+    eigenvalues: Array
+    loadings: tuple[Array, ...]
+    """(1, H, p) per block."""
+    block_weights: tuple[float, ...]
+    block_ranks: tuple[int, ...]
+    centre: Array
+    """(H,), and `turn` (H, H): from the weighted mean of the blocks' scores to the variates."""
+    turn: Array
+    scatter: Scatter | None = None
+
+
+class _Plan(NamedTuple):
+    data: Dataset
+    """With indicators."""
+    n_components: int
+    taus: list[tuple[float, ...]]
+    block_weights: tuple[float, ...]
+
+    @property
+    def scalings(self) -> list[Scaling]:
+        gaps = self.data.gaps or [False] * len(self.taus)
+        return [
+            Scaling(block.shape, has_gaps=has_gaps, least_tau=min(tau))
+            for block, has_gaps, tau in zip(self.data.schema.blocks, gaps, self.taus, strict=True)
+        ]
+
+    def solve(self, prepared: Prepared) -> CarrollFit:
+        return carroll(
+            prepared, whitened_blocks(prepared, self.taus), self.block_weights, self.n_components
+        )
+
+
+class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution]):
+    """Carroll's generalized canonical correlation analysis.
+
+    The common variates are the leading eigenvectors of the weighted mean of the blocks'
+    projectors. Two blocks give CCA, blocks of one variable PCA, and blocks of one nominal column
+    multiple correspondence analysis. Columns are standardised first.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+    tau : float, or one per block, default=0.0
+        From 0 to 1: shrinks each block's correlation matrix toward the identity. A block with
+        as many variables as rows needs it.
+    block_weights : one number per block, optional
+        Not negative; only their ratios matter.
+    levels : "numeric", "nominal" or "ordinal", per block or column, optional
+        By default from the frames' dtypes. A nominal column enters as indicators, and an ordinal
+        one as the ranks of its levels; `NGCANO` fits a monotone curve instead.
+    backend : str, optional
+        "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
+    dtype : "float32" or "float64", optional
+        The precision of passes over the rows. By default, that of the input.
+    missing : "raise", "mean", "drop" or "mask", default="raise"
+
+    Attributes
+    ----------
+    variates_ : (n, n_components)
+    eigenvalues_ : (n_components,)
+    scores_ : per block, (n, n_components)
+        Each block's best approximation of the variates.
+    weights_, loadings_ : per block, (p, n_components)
+    mean_, scale_
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> items = xgcca.datasets.make_survey(500, (5, 4, 4, 3)).blocks
+    >>> model = xgcca.GCCA(2, levels="nominal").fit(items)
+    >>> model.variates_.shape, bool(model.eigenvalues_[0] > 1 / 4)
+    ((500, 2), True)
+    """
+
+    _batched_settings: ClassVar[tuple[str, ...]] = ("tau",)
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        tau: Any = 0.0,
+        block_weights: Any = None,
+        levels: Any = None,
+        backend: str | None = None,
+        dtype: Any = None,
+        missing: Missing = "raise",
+    ) -> None:
+        self.n_components = n_components
+        self.tau = tau
+        self.block_weights = block_weights
+        self.levels = levels
+        self.backend = backend
+        self.dtype = dtype
+        self.missing = missing
+
+    def _plan(self, data: Dataset) -> _Plan:
+        schema = data.schema
+        if len(schema.blocks) < 2:
+            raise ValueError(
+                "There is only one block, so nothing to agree with. For principal components, "
+                "give each variable as a block, or use RGCCA.from_method('pca')."
+            )
+
+        def numbers(name: str, default: float, *limits: float) -> list[float]:
+            values = per_block(as_list(getattr(self, name)), schema, name, default)
+            return [
+                number_within(v, f"{name} for {describe(schema, j)}", *limits)
+                for j, v in enumerate(values)
+            ]
+
+        weights = numbers("block_weights", 1.0, 0)
+        if not any(weights):
+            raise ValueError("block_weights are all zero. Give at least one block some weight.")
+        return _Plan(
+            with_indicators(data),
+            whole_number(self.n_components, "n_components"),
+            [(tau,) for tau in numbers("tau", 0.0, 0, 1)],
+            tuple(weight / sum(weights) for weight in weights),
+        )
+
+    def _solve(self, data: Dataset, scatter: Scatter | None) -> CarrollSolution:
+        plan = self._plan(data)
+        data, backend = plan.data, data.backend
+        xp = backend.xp
+        with solving(data):
+            prepared = prepared_for_fit(data, plan.scalings, scatter)
+            result = plan.solve(prepared)
+        free_rows = [operator.free_rows[0, :] for operator in prepared.operators]
+        ranks, limits = read(xp.stack([xp.concat(result.block_ranks), xp.concat(free_rows)]))
+        for j, tau in enumerate(plan.taus):
+            if tau == (0.0,):
+                refuse_saturated(data, j, ranks[j], limits[j])
+        if (rank := int(read(result.rank)[0])) < plan.n_components:
+            raise ValueError(
+                f"n_components is {plan.n_components}, but all the blocks together have rank "
+                f"{rank}: a further component would be rounding noise. Ask for fewer."
+            )
+        scores = [own[0, ...] for own in scores_of(result.score_map, data)]
+        mean = common_variates(scores, data.present, plan.block_weights)
+        eigenvalues = result.eigenvalues[0, :]
+        if scatter is None and rows_of(data).present is not None:
+            centre, turn = orthonormaliser(mean, data.weights)
+        else:
+            centre, turn = xp.zeros_like(eigenvalues), backend.eye(plan.n_components) / eigenvalues
+        return CarrollSolution(
+            tuple(backend.asarray(own, data.dtype) for own in scores),
+            backend.asarray((mean - centre) @ turn, data.dtype),
+            result.score_map,
+            eigenvalues,
+            tuple(result.loadings(prepared)),
+            plan.block_weights,
+            tuple(map(int, ranks)),
+            centre,
+            turn,
+            scatter,
+        )
+
+    def _variates(self, data: Dataset) -> Array:
+        solution, move = self._solution, data.backend.asarray
+        scores = [
+            s if s is None else s[0, ...]
+            for s in scores_of(solution.score_map, with_indicators(data))
+        ]
+        mean = common_variates(scores, data.present, solution.block_weights)
+        return move((mean - move(solution.centre)) @ move(solution.turn), data.dtype)
+
+    def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
+        return self._replicates(self._plan(data), row_weights, row_weights.shape[0])
+
+    def _refit_candidates(
+        self, data: Dataset, row_weights: Array, candidates: list[Self]
+    ) -> Replicates:
+        plans = [candidate._plan(data) for candidate in candidates]
+        taus = [sum(own, ()) for own in zip(*(plan.taus for plan in plans), strict=True)]
+        return self._replicates(plans[0]._replace(taus=taus), row_weights[None, :], len(plans))
+
+    def _replicates(self, plan: _Plan, row_weights: Array, members: int) -> Replicates:
+        backend = plan.data.backend
+        xp = backend.xp
+        with solving(plan.data):
+            prepared = prepare(rows_of(plan.data, row_weights), plan.scalings)
+            result = plan.solve(prepared)
+        observed = self._solution.score_map if self.__sklearn_is_fitted__() else None
+        degenerate = has_constant_columns(prepared, observed) | (result.rank < plan.n_components)
+
+        def estimates() -> dict[str, list[Array | None]]:
+            return {
+                "weights": [block.weights.mT for block in result.score_map.blocks],
+                "loadings": [own.mT for own in result.loadings(prepared)],
+            }
+
+        return Replicates(
+            batch_scorer(result.score_map, members),
+            estimates,
+            backend.full((members,), True, xp.bool),
+            degenerate,
+        )
+
+    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
+        plan = self._plan(data)
+        with solving(plan.data):
+            blocks = whitened_blocks(prepare_rows(rows_of(plan.data), plan.scalings), plan.taus)
+            steps = stepwise_bases(blocks, plan.block_weights, plan.n_components)
+        return partial(permuted_eigenvalues, steps, plan.block_weights)
+
+    def _summary_facts(self) -> list[tuple[str, ...]]:
+        solution = self._solution
+        return [
+            ("eigenvalues", ", ".join(f"{value:.4g}" for value in read(solution.eigenvalues))),
+            ("rank", *map(str, solution.block_ranks)),
+            ("weight", *(f"{weight:.3g}" for weight in solution.block_weights)),
+        ]
+
+    def _labelled(self, values: Sequence[Array]) -> Any:
+        return self._per_block([self._by_variables(j, own) for j, own in enumerate(values)])
+
+    @property
+    def variates_(self) -> Any:
+        """(n, n_components): the common variates F, with F'F = I and F'1 = 0."""
+        return self._by_row(self._solution.variates)
+
+    @property
+    def eigenvalues_(self) -> Array:
+        """(n_components,): of the mean projector. With τ = 0, 1 means perfect agreement."""
+        return self._plain(self._solution.eigenvalues)
+
+    @property
+    def weights_(self) -> Any:
+        """Per block, (p, n_components): from the standardised block to its scores."""
+        return self._labelled([block.weights for block in self._solution.score_map.blocks])
+
+    @property
+    def loadings_(self) -> Any:
+        """Per block, (p, n_components): the correlations of its variables with the variates."""
+        return self._labelled(self._solution.loadings)

@@ -1,0 +1,93 @@
+"""The named methods: each is RGCCA with some settings fixed."""
+
+from typing import Any, NamedTuple
+
+
+class Method(NamedTuple):
+    fixed: dict[str, Any]
+    n_blocks: int | None = None
+    superblock_tau: float = 1.0
+    superblock_is_sparse: bool = False
+
+
+_DENSE = {"sparsity": None, "n_nonzero": None}
+_SPARSE = {"tau": 1.0}
+
+
+def _network(scheme: str, tau: float, connection: str, deflation: str = "scores") -> dict[str, Any]:
+    return _DENSE | {
+        "scheme": scheme,
+        "tau": tau,
+        "connection": connection,
+        "deflation": deflation,
+        "superblock": False,
+        "response": None,
+    }
+
+
+def _star(scheme: str, tau: float, deflation: str = "scores", **more: Any) -> dict[str, Any]:
+    return (
+        _network(scheme, tau, "pairs", deflation) | {"connection": None, "superblock": True} | more
+    )
+
+
+def _regression(tau: Any) -> dict[str, Any]:
+    # The response is the second block, which `y` may supply.
+    return _network("horst", tau, "pairs") | {"connection": None}
+
+
+def _sparse(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in _DENSE}
+
+
+_BY_NAMES = {
+    "rgcca": Method(_DENSE),
+    "sgcca": Method(_SPARSE),
+    "pca": Method(_star("horst", 1.0), n_blocks=1),
+    "spca": Method(_sparse(_star("horst", 1.0)), n_blocks=1, superblock_is_sparse=True),
+    "pls": Method(_regression(1.0), n_blocks=2),
+    "spls": Method(_sparse(_regression(1.0)), n_blocks=2),
+    "ra": Method(_regression([1.0, 0.0]), n_blocks=2),
+    "cca": Method(_network("horst", 0.0, "pairs"), n_blocks=2),
+    "ifa": Method(_network("horst", 1.0, "pairs"), n_blocks=2),
+    "gcca maxvar maxvar-b": Method(_star("factorial", 0.0, "superblock"), superblock_tau=0.0),
+    "maxvar-a cpca-2": Method(_star("factorial", 1.0), superblock_tau=0.0),
+    "mfa": Method(_star("factorial", 1.0, scale_block="lambda1")),
+    "mcia mcoa": Method(
+        _star("factorial", 1.0, "weights", scale_block="inertia"), superblock_tau=0.0
+    ),
+    "cpca-1": Method(_star("horst", 1.0), superblock_tau=0.0),
+    "cpca-4 hpca": Method(_star("quartic", 1.0), superblock_tau=0.0),
+    "maxbet": Method(_network("horst", 1.0, "all", "weights")),
+    "maxbet-b": Method(_network("factorial", 1.0, "all", "weights")),
+    "maxdiff": Method(_network("horst", 1.0, "pairs", "weights")),
+    "maxdiff-b": Method(_network("factorial", 1.0, "pairs", "weights")),
+    "sumcor": Method(_network("horst", 0.0, "pairs")),
+    "ssqcor": Method(_network("factorial", 0.0, "pairs")),
+    "sabscor": Method(_network("centroid", 0.0, "pairs")),
+    "sumcov-1": Method(_network("horst", 1.0, "all")),
+    "sumcov sumcov-2": Method(_network("horst", 1.0, "pairs")),
+    "ssqcov-1": Method(_network("factorial", 1.0, "all")),
+    "ssqcov ssqcov-2": Method(_network("factorial", 1.0, "pairs")),
+    "sabscov-1": Method(_network("centroid", 1.0, "all")),
+    "sabscov-2": Method(_network("centroid", 1.0, "pairs")),
+}
+METHODS = {name: method for names, method in _BY_NAMES.items() for name in names.split()}
+SECOND_IS_RESPONSE = ("pls", "spls", "ra")
+
+
+def named_method(name: Any, settings: dict[str, Any]) -> Method:
+    """The method of that name, if `settings` leave alone what it fixes."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise ValueError(
+            f"The method {name!r} is unknown. Use one of {', '.join(sorted(METHODS))}."
+        )
+    method = METHODS[name]
+    for setting, fixed in method.fixed.items():
+        given = settings.get(setting, fixed)
+        if not isinstance(given, str | int | float | list | None) or given != fixed:
+            raise ValueError(
+                f"The method {name!r} fixes {setting}={fixed!r}, but {given!r} was given. Build it "
+                f"with from_method({name!r}) and leave {setting} out, or set everything yourself."
+            )
+    return method

@@ -1,0 +1,137 @@
+"""Many fits of RGCCA or MGCCA as one batch: reweighted rows, candidate settings, permutations."""
+
+from collections.abc import Callable
+from functools import partial
+
+from xgcca.inputs import Dataset
+from xgcca.linear.settings import Plan, merged, structure
+from xgcca.linear.shared import batch_scorer, has_constant_columns, rows_of, solving
+from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
+from xgcca.replicates import Replicates
+from xgcca.solvers.linear.fit import LinearFit, fit
+from xgcca.solvers.linear.permutations import permuted_criteria
+from xgcca.solvers.linear.preprocessing import Prepared, prepare, prepare_rows
+from xgcca.solvers.linear.scatter import Rows
+from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca.solvers.linear.stages import RowView, stages
+from xgcca_backends import Array, namespace
+
+
+def row_view(rows: Rows, prepared: Prepared, plan: Plan) -> RowView | None:
+    """What `tau="optimal"` needs, if any block asks for it."""
+    if all(spec.tau is not None for specs in plan.problem.specs for spec in specs):
+        return None
+    weights = rows.backend.full((1, rows.n_rows), 1.0) if rows.weights is None else rows.weights
+    return RowView(
+        weights, prepare_rows(rows, plan.scalings).operators if prepared.is_reduced else None
+    )
+
+
+def reweighted(data: Dataset, plan: Plan, weights: Array, observed: ScoreMap | None) -> Replicates:
+    rows = rows_of(data, weights)
+    with solving(data):
+        prepared = prepare(rows, plan.scalings)
+        return _replicates(data, rows, prepared, plan, rows.n_members, observed)
+
+
+def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
+    """The rows are reduced once. Candidates of one structure then form a batch."""
+    rows, groups = rows_of(data, weights[None, :]), dict[object, list[int]]()
+    for index, plan in enumerate(plans):
+        groups.setdefault(structure(plan), []).append(index)
+    scalings = [
+        min(own, key=lambda s: s.least_tau)
+        for own in zip(*(p.scalings for p in plans), strict=True)
+    ]
+    with solving(data):
+        prepared = prepare(rows, scalings, len(plans))
+        parts = [
+            _replicates(data, rows, prepared, merged([plans[i] for i in group]), len(group), None)
+            for group in groups.values()
+        ]
+    if len(parts) == 1:
+        return parts[0]
+    xp = data.backend.xp
+    order = xp.argsort(data.backend.asarray([i for group in groups.values() for i in group]))
+
+    def ordered(arrays: tuple[Array, ...] | list[Array]) -> Array:
+        return None if arrays[0] is None else xp.take(xp.concat(arrays), order, axis=0)
+
+    def estimates() -> dict[str, list[Array | None]]:
+        each = [part.estimates() for part in parts]
+        return {
+            name: list(map(ordered, zip(*(e[name] for e in each), strict=True))) for name in each[0]
+        }
+
+    return Replicates(
+        lambda new: list(map(ordered, zip(*(part.scores(new) for part in parts), strict=True))),
+        estimates,
+        ordered([part.converged for part in parts]),
+        ordered([part.degenerate for part in parts]),
+    )
+
+
+def permuted(data: Dataset, plan: Plan) -> Callable[[Array], Array]:
+    if plan.problem.n_blocks == 1:
+        raise ValueError("A permutation test needs at least two blocks to put out of step.")
+    rows = rows_of(data)
+    with solving(data):
+        prepared = prepare_rows(rows, plan.scalings)
+        observed = stages(prepared.operators, plan.problem, row_view(rows, prepared, plan))
+        return partial(permuted_criteria, [stage.blocks for stage in observed], plan.problem)
+
+
+def _replicates(
+    data: Dataset,
+    rows: Rows,
+    prepared: Prepared,
+    plan: Plan,
+    members: int,
+    observed: ScoreMap | None,
+) -> Replicates:
+    xp = data.backend.xp
+    result = fit(prepared, plan.problem, row_view(rows, prepared, plan))
+    degenerate = has_constant_columns(prepared, observed)
+    for block, spec, operator in zip(
+        result.blocks, plan.problem.specs[0], prepared.operators, strict=False
+    ):
+        degenerate = degenerate | xp.any(block.is_noise, axis=1)
+        if (rank := saturating_rank(block, spec)) is not None:
+            degenerate = degenerate | (rank >= operator.free_rows[:, 0])
+    return Replicates(
+        batch_scorer(result.score_map, members),
+        partial(_estimates, result, prepared, plan, row_roots(data, rows.weights), members),
+        xp.broadcast_to(xp.all(result.converged, axis=1), (members,)),
+        xp.broadcast_to(degenerate, (members,)),
+    )
+
+
+def _estimates(
+    result: LinearFit, prepared: Prepared, plan: Plan, roots: Array | None, members: int
+) -> dict[str, list[Array | None]]:
+    xp = namespace(result.criterion)
+
+    def components_last(values: Array, *shape: int) -> Array:
+        values = xp.reshape(xp.moveaxis(values, 1, -1), (values.shape[0], *shape, values.shape[1]))
+        return xp.broadcast_to(values, (members, *values.shape[1:]))
+
+    shares = explained_by_block(result, prepared, plan, roots)
+    estimates: dict[str, list[Array | None]] = {
+        "weights": [],
+        "loadings": [],
+        "explained_variance": [],
+    }
+    for j, (block, schema) in enumerate(zip(result.blocks, plan.blocks, strict=True)):
+        count, rank = plan.problem.n_components[j], plan.problem.specs[0][j].rank
+        estimates["weights"].append(components_last(block.weights[:, :count, :], *schema.shape))
+        estimates["loadings"].append(components_last(shares[j].loadings, *schema.shape))
+        estimates["explained_variance"].append(components_last(shares[j].share))
+        if len(schema.shape) > 1:
+            for mode, factor in enumerate(mode_factors(block.factors, block.weights, schema)[0]):
+                size = factor.shape[-1]
+                terms = xp.reshape(
+                    factor[:, : count * rank, :], (factor.shape[0], count, rank, size)
+                )
+                own = estimates.setdefault(f"factors_{mode + 1}", [None] * len(plan.blocks))
+                own[j] = components_last(terms.mT, size, *([rank] if rank > 1 else []))
+    return estimates

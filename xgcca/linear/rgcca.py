@@ -1,0 +1,344 @@
+"""Regularized generalized canonical correlation analysis."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from xgcca.inputs import Dataset, with_indicators
+from xgcca.inputs.categories import n_nominal_levels
+from xgcca.inputs.dataset import Missing
+from xgcca.linear import refits
+from xgcca.linear.methods import SECOND_IS_RESPONSE, named_method
+from xgcca.linear.settings import Plan, plan
+from xgcca.linear.shared import LinearEstimator, prepared_for_fit, rows_of, solving
+from xgcca.linear.solution import Solution, solution_of
+from xgcca.replicates import Replicates
+from xgcca.solvers.linear.component import Optimum
+from xgcca.solvers.linear.fit import fit
+from xgcca.solvers.linear.scatter import Scatter
+from xgcca_backends import Array, namespace, read
+
+
+class RGCCA(LinearEstimator[Solution]):
+    """Regularized generalized canonical correlation analysis of matrix blocks.
+
+    Each component maximises Σ c_jk g(cov(X_j a_j, X_k a_k)) subject to
+    τ_j ‖a_j‖² + (1 − τ_j) var(X_j a_j) = 1. A per-block setting is one value, a list in block
+    order, or a dict by name.
+
+    Parameters
+    ----------
+    n_components : int, or one per block, default=1
+    connection : array-like of shape (J, J), frame, dict of dicts, "pairs" or "all", optional
+        Symmetric and non-negative. By default all pairs, or every block with the response or
+        the superblock. "all" also connects each block with itself.
+    tau : float or "optimal", per block or as [component][block], default=1.0
+        From 0 (correlations) to 1 (covariances). "optimal" is Schäfer and Strimmer's estimate.
+        One value does not reach a superblock, whose τ is 1, or classes, whose τ is 0.
+    sparsity : float, per block or as [component][block], optional
+        From 1/√p to 1: ‖a‖₁ is at most sparsity · √p. It needs τ = 1.
+    n_nonzero : int, per block or as [component][block], optional
+        How many weights may differ from 0, in place of `sparsity`.
+    scheme : "factorial", "horst", "centroid", "quartic" or tuple, default="factorial"
+        g is x², x, |x| or x⁴. A tuple is a convex function and its derivative, which take
+        arrays, followed by "even" if g(−x) = g(x).
+    superblock : bool, default=False
+        Add all blocks side by side as a last block, connected to each of the others.
+    response : str or int, optional
+        The block to explain, which is never deflated. `y` may supply it instead.
+    deflation : "scores", "weights" or "superblock", default="scores"
+        What is orthogonal from one component to the next: a block's scores, its weights, or
+        only the superblock's scores, with the blocks left whole.
+    scale : bool, per block, default=True
+        Give each variable unit variance.
+    scale_block : "inertia", "lambda1" or None, per block, default="inertia"
+        Give each block a total variance of 1, or a first principal variance of 1.
+    ddof : 0 or 1, default=0
+        Variances have the divisor n − ddof.
+    method : str, optional
+        The name that `from_method` was given.
+    tol : float, default=1e-7
+        The estimated distance of the scores from their limit, relative to their length.
+    max_iter : int, default=1000
+        Sweeps for each component.
+    n_init : int, optional
+        Starts, run as one batch. By default 4 for a sparse fit, else 1.
+    random_state : int or NumPy generator, optional
+        For the starts. None gives the same fit every time.
+    verbose : bool, default=False
+        Print a line as each component is found.
+    backend : str, optional
+        "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
+    dtype : "float32" or "float64", optional
+        The precision of passes over the rows. By default, that of the input.
+    missing : "raise", "mean", "drop" or "mask", default="raise"
+
+    Attributes
+    ----------
+    scores_ : per block, (n, n_components)
+    weights_, rotations_, loadings_ : per block, (p, n_components)
+    criterion_, outer_explained_variance_, inner_explained_variance_ : (n_components,)
+    tau_, explained_variance_, added_explained_variance_ : per block, (n_components,)
+    history_, n_iter_, converged_, n_agreeing_starts_, connection_, mean_, scale_
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear(200, (20, 30, 10)).blocks
+    >>> model = xgcca.RGCCA(2, tau={"block_2": 0.5}).fit(blocks)
+    >>> model.weights_["block_2"].shape, model.transform(blocks)["block_1"].shape
+    ((30, 2), (200, 2))
+    """
+
+    _y_is_block = True
+    _batched_settings: ClassVar[tuple[str, ...]] = ("tau", "sparsity", "n_nonzero")
+
+    def __init__(
+        self,
+        n_components: Any = 1,
+        *,
+        connection: Any = None,
+        tau: Any = 1.0,
+        sparsity: Any = None,
+        n_nonzero: Any = None,
+        scheme: Any = "factorial",
+        superblock: bool = False,
+        response: str | int | None = None,
+        deflation: str = "scores",
+        scale: Any = True,
+        scale_block: Any = "inertia",
+        ddof: int = 0,
+        method: str | None = None,
+        tol: float = 1e-7,
+        max_iter: int = 1000,
+        n_init: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+        backend: str | None = None,
+        dtype: Any = None,
+        missing: Missing = "raise",
+    ) -> None:
+        self.n_components = n_components
+        self.connection = connection
+        self.tau = tau
+        self.sparsity = sparsity
+        self.n_nonzero = n_nonzero
+        self.scheme = scheme
+        self.superblock = superblock
+        self.response = response
+        self.deflation = deflation
+        self.scale = scale
+        self.scale_block = scale_block
+        self.ddof = ddof
+        self.method = method
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.dtype = dtype
+        self.missing = missing
+
+    @classmethod
+    def from_method(cls, name: str, **arguments: Any) -> Self:
+        """One of the 35 named methods, such as "pls", "mfa" or "sumcor".
+
+        Parameters
+        ----------
+        name : str
+        **arguments
+            Any settings that the method does not fix. Changing one that it fixes is an error.
+
+        Returns
+        -------
+        RGCCA
+            Not yet fitted.
+
+        Examples
+        --------
+        >>> import xgcca
+        >>> xgcca.RGCCA.from_method("mfa", n_components=2).scale_block
+        'lambda1'
+        """
+        return cls(**named_method(name, arguments).fixed | arguments | {"method": name})
+
+    def _plan(self, data: Dataset) -> tuple[Dataset, Plan]:
+        """The data with indicators, and what to solve on them."""
+        blocks, response = data.schema.blocks, data.schema.response
+        if self.method in SECOND_IS_RESPONSE and len(blocks) == 2:
+            response = 1
+        is_classes = response is not None and all(
+            n_nominal_levels(blocks[response], column)
+            for column in range(blocks[response].shape[0])
+        )
+        data = with_indicators(data)
+        return data, plan(vars(self), data, is_classes)
+
+    def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
+        data, plan = self._plan(data)
+        if scatter is not None and any(
+            s.tau is None for specs in plan.problem.specs for s in specs
+        ):
+            raise ValueError(
+                "partial_fit cannot estimate tau, which needs the rows. Give a number."
+            )
+        with solving(data):
+            prepared = prepared_for_fit(data, plan.scalings, scatter)
+            view = refits.row_view(rows_of(data), prepared, plan)
+            result = fit(prepared, plan.problem, view, _report if self.verbose else None)
+            return solution_of(result, prepared, plan, data, scatter)
+
+    def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
+        observed = self._solution.score_map if self.__sklearn_is_fitted__() else None
+        return refits.reweighted(*self._plan(data), row_weights, observed)
+
+    def _refit_candidates(
+        self, data: Dataset, row_weights: Array, candidates: list[Self]
+    ) -> Replicates:
+        plans = [candidate._plan(data)[1] for candidate in candidates]
+        return refits.candidates(with_indicators(data), plans, row_weights)
+
+    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
+        return refits.permuted(*self._plan(data))
+
+    def _links(self) -> Any:
+        solution = self._solution
+        return super()._links() if solution.score_map.has_superblock else solution.connection
+
+    def _unused_columns(self, block: int) -> Array | None:
+        own = self._solution.score_map.blocks[block]
+        xp = namespace(own.weights)
+        used = [w for w in (own.weights, own.superblock_weights) if w is not None]
+        return xp.all(xp.concat(used, axis=1) * own.standardiser.scale == 0, axis=(0, 1))
+
+    def _summary_facts(self) -> list[tuple[str, ...]]:
+        solution = self._solution
+
+        def listed(values: Array, form: str = ".3g") -> str:
+            return ", ".join(format(value, form) for value in read(values))
+
+        def counted(weights: Array) -> str:
+            return listed(namespace(weights).count_nonzero(weights[0, ...], axis=1), "d")
+
+        facts: list[tuple[str, ...]] = [
+            ("criterion", listed(solution.criterion, ".4g")),
+            ("outer explained variance", listed(solution.outer_explained, ".1%")),
+            ("inner explained variance", listed(solution.inner_explained, ".1%")),
+            ("tau", *(listed(block.tau) for block in solution.blocks)),
+            ("explained variance", *(listed(b.added_explained, ".1%") for b in solution.blocks)),
+            ("non-zero weights", *map(counted, self._all_weights())),
+        ]
+        if solution.n_starts > 1:
+            facts.append(
+                ("starts that agreed", f"{listed(solution.n_agreeing, 'd')} of {solution.n_starts}")
+            )
+        return facts
+
+    def _all_weights(self) -> list[Array]:
+        maps = self._solution.score_map.blocks
+        return [block.weights for block in maps] + _side_by_side(
+            [b.superblock_weights for b in maps]
+        )
+
+    def _each_block(self, field: str) -> Any:
+        return self._per_block(
+            [self._plain(getattr(block, field)) for block in self._solution.blocks]
+        )
+
+    @property
+    def weights_(self) -> Any:
+        """Per block, (p, n_components): the weights on the preprocessed, deflated block."""
+        return self._per_block(
+            [self._by_variables(j, w) for j, w in enumerate(self._all_weights())]
+        )
+
+    @property
+    def rotations_(self) -> Any:
+        """Per block, (p, n_components): what takes complete, preprocessed rows to their scores.
+
+        Deflation by a superblock's scores mixes the blocks, so then only the superblock has
+        rotations, and the others' are None.
+        """
+        score_map = self._solution.score_map
+        is_mixed = score_map.has_superblock and score_map.deflation == "scores"
+        values = [
+            None if is_mixed and block.deflators is not None else block.rotations
+            for block in score_map.blocks
+        ] + _side_by_side([block.superblock_rotations for block in score_map.blocks])
+        return self._per_block(
+            [v if v is None else self._by_variables(j, v) for j, v in enumerate(values)]
+        )
+
+    @property
+    def loadings_(self) -> Any:
+        """Per block, (p, n_components): the correlations of its variables with its scores."""
+        blocks = self._solution.blocks
+        return self._per_block(
+            [self._by_variables(j, own.loadings) for j, own in enumerate(blocks)]
+        )
+
+    @property
+    def criterion_(self) -> Array:
+        """(n_components,): the maximum reached."""
+        return self._plain(self._solution.criterion)
+
+    @property
+    def tau_(self) -> Any:
+        """Per block, (n_components,): τ as used."""
+        return self._each_block("tau")
+
+    @property
+    def connection_(self) -> Array:
+        """(J, J): the connection matrix as used, a superblock last."""
+        return self._plain(np.array(self._solution.connection))
+
+    @property
+    def explained_variance_(self) -> Any:
+        """Per block, (n_components,): the share of its variance that each score explains."""
+        return self._each_block("explained")
+
+    @property
+    def added_explained_variance_(self) -> Any:
+        """Per block, (n_components,): the share that each score adds to the earlier ones."""
+        return self._each_block("added_explained")
+
+    @property
+    def outer_explained_variance_(self) -> Array:
+        """(n_components,): the added shares, averaged over blocks by their total variance."""
+        return self._plain(self._solution.outer_explained)
+
+    @property
+    def inner_explained_variance_(self) -> Array:
+        """(n_components,): the mean squared correlation between connected blocks' scores."""
+        return self._plain(self._solution.inner_explained)
+
+    @property
+    def history_(self) -> list[Array]:
+        """For each component, the criterion after each sweep."""
+        return [self._plain(values) for values in self._solution.history]
+
+    @property
+    def n_iter_(self) -> Array:
+        """(n_components,): the number of sweeps."""
+        return np.array(self._solution.n_iter)
+
+    @property
+    def converged_(self) -> bool:
+        """Whether every component met `tol`."""
+        return self._solution.converged
+
+    @property
+    def n_agreeing_starts_(self) -> Array:
+        """(n_components,): how many of the starts reached the optimum that was kept."""
+        return self._plain(self._solution.n_agreeing)
+
+
+def _side_by_side(parts: list[Any]) -> list[Array]:
+    """The superblock's array, in a list that is empty if there is no superblock."""
+    return [] if parts[0] is None else [namespace(parts[0]).concat(parts, axis=-1)]
+
+
+def _report(optimum: Optimum) -> None:
+    print(f"Component found: criterion {read(optimum.criterion)[0]:.6g}, {optimum.n_sweeps} sweeps")

@@ -1,0 +1,242 @@
+"""What the linear estimators share: preprocessing, its errors, scoring and `partial_fit`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from xgcca.base import Fit, MultiblockEstimator
+from xgcca.inputs import (
+    Dataset,
+    describe,
+    refuse_non_finite,
+    report_constant_columns,
+    with_indicators,
+)
+from xgcca.inputs.evaluation import common_rows
+from xgcca.solvers.linear.algebra import join, map_arrays
+from xgcca.solvers.linear.preprocessing import (
+    Prepared,
+    Scaling,
+    UnusableValues,
+    prepare,
+    prepare_scatter,
+)
+from xgcca.solvers.linear.scatter import Rows, Scatter
+from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca_backends import Array, backend_of, namespace, read
+
+
+class HasScoreMap(Protocol):
+    @property
+    def scores(self) -> tuple[Array, ...]: ...
+
+    @property
+    def score_map(self) -> ScoreMap: ...
+
+    @property
+    def scatter(self) -> Scatter | None: ...
+
+
+Solution = TypeVar("Solution", bound=HasScoreMap)
+
+
+def rows_of(data: Dataset, weights: Array | None = None) -> Rows:
+    """The rows of a dataset with indicators, under its own weights or under (D, n) others."""
+    if weights is None and data.weights is not None:
+        weights = data.weights[None, :]
+    present = (
+        data.present if data.present and any(has is not None for has in data.present) else None
+    )
+    return Rows(data.sources, weights, present, data.backend, data.dtype)
+
+
+@contextmanager
+def solving(data: Dataset) -> Iterator[None]:
+    """Silences the floating-point warnings that precede an error, and names the cell at fault."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except UnusableValues as fault:
+        refuse_non_finite(data, fault.block)
+        raise ValueError(
+            f"The values in {describe(data.schema, fault.block)} are too large or too small to "
+            "square (beyond 1e±150). Change their units."
+        ) from None
+
+
+def prepared_for_fit(
+    data: Dataset, scalings: Sequence[Scaling], scatter: Scatter | None
+) -> Prepared:
+    """The blocks as operators, after reporting their constant columns."""
+    if scatter is None:
+        prepared = prepare(rows_of(data), scalings)
+    else:
+        prepared = prepare_scatter(scatter, scalings, None)
+    if read(has_constant_columns(prepared))[0]:
+        for j, standardiser in enumerate(prepared.standardisers):
+            report_constant_columns(data.schema, j, standardiser.scale == 0)
+    return prepared
+
+
+def has_constant_columns(prepared: Prepared, besides: ScoreMap | None = None) -> Array:
+    """(D,): whether a member has constant columns that the fit `besides` does not."""
+    scale = join([standardiser.scale for standardiser in prepared.standardisers], axis=1)
+    constant = scale == 0
+    if besides is not None:
+        varying = join([block.standardiser.scale for block in besides.blocks], axis=1) > 0
+        constant = constant & backend_of(scale).asarray(varying)
+    return namespace(scale).any(constant, axis=1)
+
+
+def refuse_saturated(data: Dataset, block: int, rank: float, free_rows: float) -> None:
+    """A block that spans every centred vector matches any target exactly when τ = 0."""
+    if rank >= free_rows:
+        raise ValueError(
+            f"With tau=0, {describe(data.schema, block)} has rank {rank:.0f} on {free_rows + 1:.0f} "
+            "rows, so a correlation of 1 is guaranteed whatever the data. Set its tau above 0."
+        )
+
+
+def batch_scorer(score_map: ScoreMap, members: int) -> Callable[[Dataset], list[Array]]:
+    """Every member's scores, (members, n, H) per block."""
+
+    def scores(data: Dataset) -> list[Array]:
+        xp = data.backend.xp
+        results = scores_of(score_map, with_indicators(data))
+        return [s if s is None else xp.broadcast_to(s, (members, *s.shape[1:])) for s in results]
+
+    return scores
+
+
+def scores_of(score_map: ScoreMap, data: Dataset) -> list[Any]:
+    """(D, n, H) per block, for a dataset with indicators."""
+    if backend_of(score_map.blocks[0].weights) != data.backend:
+        score_map = map_arrays(data.backend.asarray, score_map)
+    return score_map.scores(data.sources, data.present, data.gaps, data.backend)
+
+
+def single_scores(score_map: ScoreMap, data: Dataset) -> tuple[Any, ...]:
+    """(n, H) per block, in the data's precision."""
+    return tuple(
+        None if scores is None else data.backend.asarray(scores[0, ...], data.dtype)
+        for scores in scores_of(score_map, data)
+    )
+
+
+class LinearEstimator(MultiblockEstimator[Solution]):
+    """An estimator whose solution needs only the blocks' joint covariance."""
+
+    @abstractmethod
+    def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
+        """From the rows, or from the scatter of all rows so far, of which `data` are the last."""
+
+    def _fit(self, data: Dataset) -> Solution:
+        return self._solve(data, None)
+
+    def _transform(self, data: Dataset) -> Sequence[Array | None]:
+        return single_scores(self._solution.score_map, with_indicators(data))
+
+    def partial_fit(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of rows, and solve for all the rows so far.
+
+        Only the joint covariance is kept, so memory does not grow with the rows. The first batch
+        fixes the columns and categories. Results with one row per individual, such as `scores_`,
+        are those of the latest batch. A batch that raises an error is not counted.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...), as for `fit`.
+        y : array-like of shape (n,) or (n, q), optional
+        sample_weight : array-like of shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
+        earlier = None
+        if not self.__sklearn_is_fitted__():
+            data = self._read(blocks, y, sample_weight)
+        elif (earlier := self._solution.scatter) is None:
+            raise ValueError(
+                "partial_fit cannot go on from fit, which keeps no covariance. Use partial_fit "
+                "from the first batch, on a new or cloned estimator."
+            )
+        else:
+            data = self._next_batch(blocks, y, sample_weight)
+        if data.gaps is not None and any(data.gaps):
+            raise ValueError(
+                "partial_fit cannot fill gaps with a mean that later batches will change. "
+                "Use missing='mask' or 'drop'."
+            )
+        with data.backend.activate():
+            rows = rows_of(with_indicators(data))
+            if self.missing == "mask":
+                # Any later batch may lack rows of any block.
+                rows = rows._replace(present=rows.present or [None] * len(rows.sources))
+            elif rows.present is not None:
+                rows = rows._replace(present=None)
+            with solving(data):
+                scatter = Scatter.of(rows, earlier)
+            solution = self._solve(data, scatter)
+        self._fitted = Fit(
+            solution, data.schema, data.origin, data.repair, data.weights, data.present
+        )
+        return self
+
+    def _next_batch(self, blocks: Any, y: Any, sample_weight: Any) -> Dataset:
+        data = self._read_new(blocks, y, sample_weight)
+        for j, source in enumerate(data.sources):
+            if source is None:
+                raise ValueError(
+                    f"partial_fit needs every block, but {describe(data.schema, j)} is not given."
+                )
+        complete = common_rows(data.present, "drop") if self.missing == "drop" else None
+        if complete is None:
+            return data
+        return replace(data, weights=complete if data.weights is None else data.weights * complete)
+
+    def _member_bytes(self, data: Dataset) -> int:
+        widths = [prod(block.shape) for block in with_indicators(data).schema.blocks]
+        n, width = data.n_rows, sum(widths)
+        n_scores = width if n >= 2 * width and not any(data.gaps or ()) else n
+        matrices = sum(n_scores * min(n_scores, own) for own in widths)
+        copies = (
+            n * width if any(data.gaps or ()) else min(n, 6 * width) * width if n_scores < n else 0
+        )
+        return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(widths))
+
+    def _standardisers(self, part: Callable[[Any], Array]) -> Any:
+        maps = self._solution.score_map.blocks
+        shapes = [block.shape for block in self._schema.blocks]
+        values = [part(block.standardiser)[0, :] for block in maps]
+        return self._per_block(
+            [
+                self._plain(namespace(v).reshape(v, shape) if len(shape) > 1 else v)
+                for v, shape in zip(values, shapes, strict=True)
+            ]
+        )
+
+    @property
+    def mean_(self) -> Any:
+        """Per block, each variable's training mean, in the shape of one row."""
+        return self._standardisers(lambda own: own.origin + own.offset)
+
+    @property
+    def scale_(self) -> Any:
+        """Per block, the divisors: preprocessing is (x − mean_) / scale_. inf if constant."""
+        with np.errstate(divide="ignore"):
+            return self._standardisers(lambda own: 1 / own.scale)
+
+    def _by_variables(self, block: int, rows: Array) -> Any:
+        """Label (1, H, p) as variables × components."""
+        blocks = self._schema.blocks
+        values = rows[0, ...].mT
+        if block < len(blocks) and len(blocks[block].shape) > 1:
+            values = namespace(values).reshape(values, (*blocks[block].shape, -1))
+        return self._by_variable(block, values)

@@ -1,0 +1,188 @@
+"""What a fitted RGCCA or MGCCA keeps, and the checks that a fit must pass first."""
+
+from dataclasses import dataclass
+
+from sklearn.exceptions import ConvergenceWarning
+
+from xgcca.inputs import BlockSchema, Dataset, describe
+from xgcca.inputs.messages import warn
+from xgcca.linear.modes import real_modes
+from xgcca.linear.settings import Plan
+from xgcca.linear.shared import refuse_saturated, single_scores
+from xgcca.solvers.linear.algebra import TINY, join, norm
+from xgcca.solvers.linear.fit import BlockFit, LinearFit
+from xgcca.solvers.linear.operators import Operator, joined
+from xgcca.solvers.linear.preprocessing import Prepared
+from xgcca.solvers.linear.problem import BlockSpec
+from xgcca.solvers.linear.scatter import Scatter
+from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca.solvers.linear.variance import Explained, explained, inner_share
+from xgcca_backends import Array, backend_of, namespace, read
+
+
+@dataclass(frozen=True)
+class BlockSolution:
+    """H counts this block's components."""
+
+    loadings: Array
+    """(1, H, p)."""
+    tau: Array
+    explained: Array
+    added_explained: Array
+    factors: tuple[Array, ...] | None
+    """Each real mode's (1, H·R, p_i), and then the terms' weights (1, H·R, 1)."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    scores: tuple[Array, ...]
+    score_map: ScoreMap
+    blocks: tuple[BlockSolution, ...]
+    connection: tuple[tuple[float, ...], ...]
+    criterion: Array
+    outer_explained: Array
+    inner_explained: Array
+    history: tuple[Array, ...]
+    n_iter: tuple[int, ...]
+    converged: bool
+    n_starts: int
+    n_agreeing: Array
+    scatter: Scatter | None = None
+
+
+def all_operators(prepared: Prepared, plan: Plan) -> tuple[Operator, ...]:
+    whole = (joined(prepared.operators),) if plan.problem.superblock else ()
+    return (*prepared.operators, *whole)
+
+
+def row_roots(data: Dataset, weights: Array | None) -> Array | None:
+    """√weights, (D, n), where gaps make correlations pairwise."""
+    if not any(data.gaps or ()):
+        return None
+    return data.backend.full((1, data.n_rows), 1.0) if weights is None else weights**0.5
+
+
+def explained_by_block(
+    fit: LinearFit, prepared: Prepared, plan: Plan, roots: Array | None
+) -> list[Explained]:
+    return [
+        explained(operator, block.scores[:, :count, :], roots)
+        for operator, block, count in zip(
+            all_operators(prepared, plan), fit.blocks, plan.problem.n_components, strict=True
+        )
+    ]
+
+
+def solution_of(
+    fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset, scatter: Scatter | None
+) -> Solution:
+    """Of a batch of one, on a dataset with indicators."""
+    problem, backend = plan.problem, data.backend
+    converged = _check(fit, prepared, plan, data)
+    roots = row_roots(data, None if data.weights is None else data.weights[None, :])
+    shares = explained_by_block(fit, prepared, plan, roots)
+    blocks = tuple(
+        BlockSolution(
+            share.loadings,
+            block.tau[0, :count],
+            share.share[0, :],
+            share.added_share[0, :],
+            block.factors and tuple(part[:, : count * spec.rank, :] for part in block.factors),
+        )
+        for block, share, count, spec in zip(
+            fit.blocks, shares, problem.n_components, problem.specs[0], strict=True
+        )
+    )
+    connection = backend.asarray(problem.connection, "float64")
+    return Solution(
+        single_scores(fit.score_map, data),
+        fit.score_map,
+        blocks,
+        problem.connection,
+        fit.criterion[0, :],
+        _outer_share(
+            [s for j, s in enumerate(shares) if j != plan.class_response], len(problem.specs)
+        ),
+        inner_share([block.scores for block in fit.blocks], connection, roots)[0, :],
+        fit.history,
+        fit.n_sweeps,
+        converged,
+        problem.n_starts,
+        fit.n_agreeing[0, :],
+        scatter,
+    )
+
+
+def _outer_share(shares: list[Explained], count: int) -> Array:
+    """The variance-weighted mean share. A block adds nothing beyond its own components."""
+    backend = backend_of(shares[0].share)
+    xp = backend.xp
+    spreads = xp.concat([share.spread for share in shares], axis=1)
+    variances = (spreads / xp.max(spreads)) ** 2
+    added = [share.added_share for share in shares]
+    padded = [
+        a if a.shape[1] == count else xp.concat([a, backend.zeros((1, count - a.shape[1]))], axis=1)
+        for a in added
+    ]
+    return (variances @ xp.concat(padded))[0, :] / xp.sum(variances)
+
+
+def _check(fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset) -> bool:
+    """Refuse a fit that means nothing, warn of a doubtful one, and tell whether it converged."""
+    problem, xp = plan.problem, data.backend.xp
+    for j, operator in enumerate(prepared.operators):
+        rank = saturating_rank(fit.blocks[j], problem.specs[0][j])
+        if rank is not None:
+            refuse_saturated(data, j, *read(xp.concat([rank, operator.free_rows[:, 0]])))
+    is_noise = xp.stack([block.is_noise[0, :] for block in fit.blocks])
+    for j, flags in enumerate(read(is_noise)):
+        if any(flags):
+            raise ValueError(
+                f"n_components is {problem.n_components[j]}, but {describe(data.schema, j)} has "
+                f"rank {flags.index(True)}: a further component would be rounding noise. Ask for "
+                "fewer, for all blocks or for that one."
+            )
+    if not read(xp.all(xp.isfinite(join([block.weights for block in fit.blocks], axis=-1)))):
+        raise ValueError("The fit overflowed. Scale the blocks, or change their units.")
+    for h, flags in enumerate(read(fit.is_alone)[0]):
+        if any(flags):
+            names = ", ".join(describe(data.schema, j) for j, alone in enumerate(flags) if alone)
+            warn(
+                f"In component {h + 1}, nothing is correlated with {names}. Those weights are "
+                "arbitrary, and add 0 to the criterion."
+            )
+    converged = read(fit.converged)[0]
+    if not all(converged):
+        warn(
+            f"Component {converged.index(False) + 1} had not converged after max_iter="
+            f"{problem.max_iter} sweeps. Raise max_iter or tol.",
+            ConvergenceWarning,
+        )
+    return all(converged)
+
+
+def saturating_rank(block: BlockFit, spec: BlockSpec) -> Array | None:
+    """(D,): with τ = 0, the dimension of the scores that one update can reach."""
+    if spec.tau != (0.0,) or spec.separable:
+        return None
+    if block.rank is not None:
+        return block.rank
+    sizes = [
+        mode.size if mode.n_nonzero is None else min(mode.n_nonzero)
+        for mode in spec.modes
+        if mode.l1_bound is None and not mode.nonnegative
+    ]
+    return backend_of(block.tau).full((1,), float(spec.rank * max(sizes, default=0)))
+
+
+def mode_factors(
+    factors: tuple[Array, ...] | None, weights: Array, block: BlockSchema
+) -> tuple[list[Array], Array]:
+    """Every mode's factors (D, H·R, p_i), those of length 1 too, and the terms' weights."""
+    if factors is None:
+        length = norm(weights)
+        factors = (weights / (length + TINY), length)
+    *real, terms = factors
+    by_mode = dict(zip(real_modes(block), real, strict=True))
+    ones = namespace(terms).ones_like(terms)
+    return [by_mode.get(mode, ones) for mode in range(len(block.shape))], terms

@@ -1,0 +1,88 @@
+"""Small operations on batches of row vectors."""
+
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from math import prod
+from typing import Any, TypeVar
+
+from xgcca_backends import Array, eigh, namespace
+
+T = TypeVar("T")
+
+TINY = 1e-300
+
+
+def product(vectors: Array, matrices: Array) -> Array:
+    """(D, …, a) times (D, a, b). A shared matrix meets all the vectors in one product."""
+    if vectors.ndim == 3 and (vectors.shape[0] == 1 or matrices.shape[0] > 1):
+        return vectors @ matrices
+    xp = namespace(vectors)
+    members = vectors.shape[0] if matrices.shape[0] > 1 else 1
+    flat = xp.reshape(vectors, (members, prod(vectors.shape[:-1]) // members, vectors.shape[-1]))
+    return xp.reshape(flat @ matrices, (-1, *vectors.shape[1:-1], matrices.shape[-1]))
+
+
+def dot(left: Array, right: Array) -> Array:
+    """Inner products along the last axis, which is kept with length 1."""
+    return namespace(left).vecdot(left, right)[..., None]
+
+
+def norm(vectors: Array) -> Array:
+    xp = namespace(vectors)
+    return xp.sqrt(xp.vecdot(vectors, vectors))[..., None]
+
+
+def unit(vectors: Array) -> Array:
+    """Vectors of length 1. A zero vector stays zero."""
+    return vectors / (norm(vectors) + TINY)
+
+
+def reciprocal(values: Array, keep: Array | None = None) -> Array:
+    """1 / values where `keep` (by default, where positive), and 0 elsewhere."""
+    return 1 / namespace(values).where(values > 0 if keep is None else keep, values, float("inf"))
+
+
+def join(arrays: list[Array], axis: int) -> Array:
+    """Concatenate arrays of which some may be shared by all members."""
+    xp = namespace(arrays[0])
+    members = max(array.shape[0] for array in arrays)
+    return xp.concat(
+        [
+            a if a.shape[0] == members else xp.broadcast_to(a, (members, *a.shape[1:]))
+            for a in arrays
+        ],
+        axis=axis,
+    )
+
+
+def inverse_root(matrices: Array) -> Array:
+    """Rows W with W K W' = I on the range of the semi-definite K (D, p, p), zero rows beyond."""
+    xp = namespace(matrices)
+    balance = reciprocal(xp.sqrt(xp.abs(xp.linalg.diagonal(matrices))))[..., None, :]
+    values, vectors = eigh(balance.mT * matrices * balance)
+    scale = xp.sqrt(reciprocal(values, values > 1e-12 * matrices.shape[-1] ** 0.5))
+    return scale[..., None] * vectors.mT * balance
+
+
+def polar(rows: Array) -> Array:
+    """The nearest matrix with orthonormal rows."""
+    left, _, right = namespace(rows).linalg.svd(rows, full_matrices=False)
+    return left @ right
+
+
+def map_arrays(function: Callable[[Array], Array], nest: T) -> T:
+    """The same dataclass or tuple with each array replaced. Named tuples are left whole."""
+    value: Any = nest
+    if hasattr(value, "ndim"):
+        value = function(value)
+    elif type(value) is tuple:
+        value = tuple(map_arrays(function, item) for item in value)
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = type(value)(**{k: map_arrays(function, v) for k, v in vars(value).items()})
+    return value  # type: ignore[no-any-return]
+
+
+def select(batch: T, members: Array) -> T:
+    """Some members of a batch. What all the members share stays as it is."""
+    xp = namespace(members)
+    return map_arrays(lambda a: xp.take(a, members, axis=0) if a.shape[0] > 1 else a, batch)

@@ -1,0 +1,142 @@
+"""One component: sweep from every start, and finish the best."""
+
+from dataclasses import dataclass, replace
+
+from xgcca.solvers.linear.algebra import norm
+from xgcca.solvers.linear.kinds import Coefficients, Kind
+from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.starts import aligned_signs
+from xgcca.solvers.linear.sweeps import Ascent, Design, Iterate, ascend, choose
+from xgcca_backends import Array, backend_of, namespace
+
+# Starts race to this tolerance, which tells their optima apart; only the winner goes on.
+_RACE_TOL = 1e-3
+_SAME_OPTIMUM = 0.99
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Of one start for each member."""
+
+    scores: Array
+    """(D, 1, J, m)."""
+    coefficients: tuple[Coefficients, ...]
+    criterion: Array
+    """(D,)."""
+    converged: Array
+    """(D,)."""
+    is_alone: Array
+    """(D, J): nothing correlates with the block, so it keeps its start."""
+    n_agreeing: Array
+    """(D,): how many starts reached this optimum."""
+    n_sweeps: int
+    history: Array | None
+    """(sweeps,): the criterion, for a batch of one."""
+
+
+def maximise(
+    kinds: tuple[Kind, ...], targets: list[Array], problem: Problem, component: int, epsilon: float
+) -> Optimum:
+    """From each block's starting targets, (D, S, m)."""
+    backend = backend_of(targets[0])
+    xp = backend.xp
+    connection = backend.asarray(problem.connection, "float64")[None, None, ...]
+    first, design = _start(kinds, targets, problem, component, connection)
+    members, n_starts = first.criterion.shape
+    state = Ascent(
+        first, backend.zeros((members, n_starts), xp.bool), backend.full((members, n_starts), 1.0)
+    )
+    history: list[Array] = []
+    n_agreeing = backend.full((members,), 1, xp.int64)
+    if n_starts > 1:
+        tol = max(problem.tol, _RACE_TOL)
+        state, history = ascend(kinds, design, state, tol, max(problem.max_iter // 2, 1), epsilon)
+        best, n_agreeing = _best_start(state.iterate)
+        if members == 1:
+            history = [xp.take_along_axis(values, best, axis=1) for values in history]
+        first, slowness = _pick(first, best), xp.take_along_axis(state.slowness, best, axis=1)
+        state = Ascent(_pick(state.iterate, best), slowness < 0, slowness)
+    state, rest = ascend(
+        kinds, design, state, problem.tol, problem.max_iter - len(history), epsilon
+    )
+    history += rest
+
+    last = state.iterate
+    is_alone = design.is_alone(last.scores, epsilon)
+    coefficients = tuple(
+        choose(is_alone[:, :, j], first.coefficients[j], own)
+        for j, own in enumerate(last.coefficients)
+    )
+    return Optimum(
+        xp.where(is_alone[..., None], first.scores, last.scores) * design.lengths,
+        coefficients,
+        (last.criterion * design.unit)[:, 0],
+        state.converged[:, 0],
+        is_alone[:, 0, :],
+        n_agreeing,
+        len(history),
+        (xp.concat(history) * design.unit)[:, 0] if members == 1 else None,
+    )
+
+
+def _start(
+    kinds: tuple[Kind, ...],
+    targets: list[Array],
+    problem: Problem,
+    component: int,
+    connection: Array,
+) -> tuple[Iterate, Design]:
+    xp = namespace(connection)
+    starts = [
+        kind.start(target, (problem.seed, component, j))
+        for j, (kind, target) in enumerate(zip(kinds, targets, strict=True))
+    ]
+    members = max(score.shape[0] for score, _ in starts)
+
+    def for_all(array: Array) -> Array:
+        shared = array.shape[0] < members
+        return xp.broadcast_to(array, (members, *array.shape[1:])) if shared else array
+
+    scores = xp.stack([for_all(score) for score, _ in starts], axis=2)
+    coefficients = tuple(tuple(map(for_all, own)) for _, own in starts)
+    lengths = norm(scores[:, :1, :, :])
+    lengths = xp.where(lengths > 0, lengths, 1.0)
+    scores = scores / lengths
+    design = Design.of(problem.scheme, connection, lengths)
+    if not problem.scheme.is_even:
+        signed = [j for j, spec in enumerate(problem.specs[component]) if spec.is_signed]
+        scores = scores * aligned_signs(scores, connection * design.stretch, (signed or [0])[0])
+    return Iterate(scores, coefficients, design.criterion(scores)), design
+
+
+def _best_start(race: Iterate) -> tuple[Array, Array]:
+    """The best start (D, 1), and how many agree with it. Of those that agree, the first is kept."""
+    xp = namespace(race.scores)
+    scores = race.scores / (norm(race.scores) + 1e-300)
+    top = _take_starts(scores, xp.argmax(race.criterion, axis=1, keepdims=True))
+    highest = xp.max(race.criterion, axis=1, keepdims=True)
+    agrees = xp.min(xp.abs(xp.vecdot(scores, top)), axis=2) > _SAME_OPTIMUM
+    is_best = (agrees & (race.criterion >= highest - 1e-7 * xp.abs(highest))) | (
+        race.criterion == highest
+    )
+    best = xp.argmax(xp.astype(is_best, xp.int64), axis=1, keepdims=True)
+    return best, xp.sum(xp.astype(agrees | is_best, xp.int64), axis=1)
+
+
+def _pick(iterate: Iterate, starts: Array) -> Iterate:
+    return replace(
+        iterate,
+        scores=_take_starts(iterate.scores, starts),
+        coefficients=tuple(
+            tuple(_take_starts(a, starts) for a in own) for own in iterate.coefficients
+        ),
+        criterion=_take_starts(iterate.criterion, starts),
+    )
+
+
+def _take_starts(array: Array, starts: Array) -> Array:
+    xp = namespace(array)
+    index = xp.reshape(starts, (starts.shape[0], *[1] * (array.ndim - 1)))
+    return xp.take_along_axis(
+        array, xp.broadcast_to(index, (array.shape[0], 1, *array.shape[2:])), axis=1
+    )

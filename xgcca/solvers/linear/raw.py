@@ -1,0 +1,140 @@
+"""Products with X − origin, where X is the user's block: never copied, perhaps out of core."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+from xgcca.solvers.linear.tensors import Contraction
+from xgcca.solvers.moments import shifted
+from xgcca_backends import (
+    Array,
+    Backend,
+    Source,
+    by_columns,
+    gram,
+    map_over_rows,
+    namespace,
+    sum_over_rows,
+)
+
+
+class RawRows(NamedTuple):
+    """A named tuple, because all the members of a batch share it."""
+
+    source: Source
+    origin: Array
+    """(p,)."""
+    is_far: bool
+    """Whether the origin is so large that it must be subtracted before a product, not after."""
+    backend: Backend
+    dtype: str
+
+    def times(self, weights: Array) -> Array:
+        """(D, S, n) for weights (D, S, p)."""
+        xp = self.backend.xp
+        flat = xp.reshape(weights, (-1, weights.shape[-1]))
+        function = self._before_origin(_times, weights=self.backend.asarray(flat, self.dtype))
+        (scores,) = map_over_rows(function, [self.source], self.backend, row_bytes=self._copied())
+        scores = xp.astype(scores, xp.float64, copy=False).mT
+        if not self.is_far:
+            scores = scores - (flat @ self.origin)[:, None]
+        return xp.reshape(scores, (*weights.shape[:2], -1))
+
+    def back(self, scores: Array) -> Array:
+        """(D, S, p) for scores (D, S, n)."""
+        xp = self.backend.xp
+        flat = xp.reshape(scores, (-1, scores.shape[-1]))
+        sources = [self.source, self.backend.asarray(flat, self.dtype).mT]
+        (gradient,) = sum_over_rows(
+            self._before_origin(_back), sources, self.backend, row_bytes=self._copied()
+        )
+        if not self.is_far:
+            gradient -= xp.sum(flat, axis=1, keepdims=True) * self.origin
+        return xp.reshape(gradient, (*scores.shape[:2], -1))
+
+    def contracted(self, contraction: Contraction) -> Array:
+        """(D, S·R, n, p_mode)."""
+        xp = self.backend.xp
+        function = self._before_origin(_contracted, contraction=contraction)
+        (rows,) = map_over_rows(function, [self.source], self.backend, row_bytes=self._copied())
+        rows = xp.moveaxis(xp.astype(rows, xp.float64, copy=False), 0, 2)
+        return rows if self.is_far else rows - contraction(self.origin[None, None, :])
+
+    def kernel(self, scale: Array) -> Array:
+        """(D, n, n) for column scales (D, p): a pass over columns."""
+        xp = self.backend.xp
+        n_rows, slabs = self.source.shape[:2]
+        sources = [
+            by_columns(self.source),
+            xp.reshape(self.origin, (slabs, -1)),
+            xp.moveaxis(xp.reshape(scale, (scale.shape[0], slabs, -1)), 1, 0),
+        ]
+        cells = self.origin.shape[0] // slabs
+        (kernel,) = sum_over_rows(
+            partial(_kernel, dtype=self.dtype),
+            sources,
+            self.backend,
+            row_bytes=16 * n_rows * cells,
+            min_rows=max(2 * n_rows // cells, 1),
+        )
+        return kernel
+
+    def summed(
+        self, function: Callable[..., tuple[Array, ...]], aligned: list[Array], members: int
+    ) -> tuple[Array, ...]:
+        """The sum of a function of chunks of X − origin and of arrays aligned with its rows."""
+        return self._pass(sum_over_rows, function, aligned, members)
+
+    def mapped(
+        self, function: Callable[..., tuple[Array, ...]], aligned: list[Array], members: int
+    ) -> tuple[Array, ...]:
+        return self._pass(map_over_rows, function, aligned, members)
+
+    def _pass(
+        self, over_rows: Any, function: Any, aligned: list[Array], members: int
+    ) -> tuple[Array, ...]:
+        results: tuple[Array, ...] = over_rows(
+            partial(_on_shifted, function, self.origin, self.dtype),
+            [self.source, *aligned],
+            self.backend,
+            row_bytes=24 * members * self.origin.shape[0],
+        )
+        return results
+
+    def _before_origin(self, function: Any, **constants: Any) -> Any:
+        origin = self.origin if self.is_far else None
+        return partial(_on_shifted, partial(function, **constants), origin, self.dtype)
+
+    def _copied(self) -> int:
+        """Bytes of a row that a product must copy."""
+        in_place = not self.is_far and self.source.dtype == getattr(self.backend.xp, self.dtype)
+        return 0 if in_place else 16 * prod(self.source.shape[1:])
+
+
+def _on_shifted(
+    function: Any, origin: Array | None, dtype: str, chunk: Array, *aligned: Array
+) -> tuple[Array, ...]:
+    rows = shifted(chunk, origin, getattr(namespace(chunk), dtype))
+    results: tuple[Array, ...] = function(rows, *aligned)
+    return results
+
+
+def _times(rows: Array, *, weights: Array) -> tuple[Array]:
+    return (rows @ weights.mT,)
+
+
+def _back(rows: Array, scores: Array) -> tuple[Array]:
+    return (scores.mT @ rows,)
+
+
+def _contracted(rows: Array, *, contraction: Contraction) -> tuple[Array]:
+    return (namespace(rows).moveaxis(contraction(rows[None, ...]), 2, 0),)
+
+
+def _kernel(slabs: Array, origin: Array, scale: Array, *, dtype: str) -> tuple[Array]:
+    xp = namespace(slabs)
+    rows = shifted(xp.moveaxis(slabs, 0, 1), xp.reshape(origin, (-1,)), getattr(xp, dtype))
+    scale = xp.astype(xp.reshape(xp.moveaxis(scale, 0, 1), (scale.shape[1], -1)), rows.dtype)
+    # One member at a time: the product dwarfs the loop, and the scaled copy stays in cache.
+    return (xp.stack([gram((rows * member).mT) for member in xp.unstack(scale)]),)

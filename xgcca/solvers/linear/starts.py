@@ -1,0 +1,88 @@
+"""Where sweeps begin: each block's leading singular vector, and random combinations of its columns.
+
+A few leading scores are found once. Deflating that sketch gives later components their starts.
+Nothing here depends on the order of the rows, or on how the block is held.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from xgcca.solvers.linear.algebra import TINY, dot, norm, unit
+from xgcca.solvers.linear.operators import Operator
+from xgcca.solvers.linear.spectrum import Spectrum, spectrum
+from xgcca_backends import Array, backend_of, eigh, namespace, seeded_normal
+
+_SPARE_VECTORS = 4
+# Up to this size a Gram matrix costs no more than the passes of subspace iteration.
+_EXACT_SIZE = 256
+# Enough to leave a saddle point that symmetric data put the leading vector on.
+_NUDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Sketch:
+    leading: Array
+    """(D, k, m): the leading left singular vectors, times their singular values."""
+    random: Array
+    """(D, S, m): scores of random weights."""
+    is_deflated: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        operator: Operator,
+        known: Spectrum | None,
+        n_components: int,
+        n_starts: int,
+        seed: tuple[int, ...],
+    ) -> Self:
+        xp = operator.backend.xp
+        size = min(operator.width, operator.n_scores)
+        count = min(n_components + _SPARE_VECTORS, size)
+        if known is None and size <= _EXACT_SIZE:
+            known = spectrum(operator, 1.0)
+        n_draws = n_starts if known is not None else max(n_starts, count)
+        draws = seeded_normal(seed, (1, n_draws, operator.width), operator.deviation)
+        if known is not None and known.balance is not None:
+            draws = draws * known.balance[:, None, :]
+        random = operator.times(draws)
+        if known is not None:
+            leading = known.scores[:, :count, :]
+        else:
+            basis = xp.linalg.qr(random[:, :count, :].mT)[0].mT
+            basis = xp.linalg.qr(operator.times(unit(operator.back(basis))).mT)[0].mT
+            images = operator.back(basis)
+            squares, turn = eigh(images @ images.mT)
+            leading = xp.sqrt(xp.abs(squares))[..., None] * (turn.mT @ basis)
+        return cls(leading / (norm(leading[:, :1, :]) + TINY), unit(random[:, :n_starts, :]))
+
+    def without(self, score: Array) -> Self:
+        score = unit(score)
+        leading, random = (rows - (rows @ score.mT) * score for rows in (self.leading, self.random))
+        return type(self)(leading, unit(random), True)
+
+    def refreshed(self, known: Spectrum) -> Self:
+        """With the exact leading vectors of the deflated block."""
+        leading = known.scores[:, : self.leading.shape[1], :]
+        return type(self)(leading / (norm(leading[:, :1, :]) + TINY), self.random)
+
+    def targets(self) -> Array:
+        """(D, S, m): the leading vector for the first start, random ones for the others."""
+        backend = backend_of(self.leading)
+        xp = backend.xp
+        first = self.leading[:, :1, :]
+        if self.is_deflated:
+            first = unit(eigh(self.leading @ self.leading.mT)[1].mT[:, :1, :] @ self.leading)
+        nudge = self.random[:, :1, :]
+        first = xp.where(dot(first, nudge) < 0, -first, first) + _NUDGE * nudge
+        if self.random.shape[1] == 1:
+            return first
+        return xp.where((backend.arange(self.random.shape[1]) == 0)[:, None], first, self.random)
+
+
+def aligned_signs(scores: Array, connection: Array, anchor: int) -> Array:
+    """Signs (D, S, J, 1) that make connected scores (D, S, J, m) agree; the anchor keeps its own."""
+    xp = namespace(scores)
+    leading = eigh(connection * (scores @ scores.mT))[1][..., :1]
+    agrees = leading * leading[:, :, anchor : anchor + 1, :] >= 0
+    return 2 * xp.astype(agrees, xp.float64) - 1

@@ -1,6 +1,5 @@
 """What every estimator shares: reading input, scoring rows, and labelling results."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -15,10 +14,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from xgcca import summary
-from xgcca.blocks import Blocks
+from xgcca.blocks import Blocks, given, refuse_split_list
 from xgcca.inputs import labelling
-from xgcca.inputs.alignment import SPLIT_BY_BLOCK
-from xgcca.inputs.assembly import Given, Options, read_new, read_training
+from xgcca.inputs.assembly import Options, read_new, read_training
 from xgcca.inputs.categories import Indicators, has_nominal
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
 from xgcca.inputs.evaluation import (
@@ -52,23 +50,6 @@ class Fit(Generic[Solution]):
     repair: Repair
     weights: Array | None = None
     present: tuple[Array | None, ...] | None = None
-
-
-def given(blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Given:
-    if isinstance(blocks, Blocks):
-        return Given(blocks.blocks, y, sample_weight, groups, blocks.index)
-    return Given(blocks, y, sample_weight, groups)
-
-
-def refuse_split_list(blocks: Any) -> None:
-    """Refuse a list that a scikit-learn search or splitter hands to the calling method.
-
-    Such a list has lost blocks in place of rows, and nothing in it shows that.
-    """
-    if isinstance(blocks, list | tuple):
-        caller = sys._getframe(2).f_globals.get("__name__", "")
-        if caller.startswith(("sklearn.model_selection", "sklearn.metrics")):
-            raise TypeError(SPLIT_BY_BLOCK)
 
 
 def _rows_with_common_score(data: Dataset) -> Array | None:
@@ -153,7 +134,6 @@ class MultiblockEstimator(
         -------
         self
         """
-        refuse_split_list(blocks)
         return self._fit_dataset(self._read(blocks, y, sample_weight, groups))
 
     def _fit_dataset(self, data: Dataset) -> Self:
@@ -234,7 +214,6 @@ class MultiblockEstimator(
         float
             Between −1 and 1.
         """
-        refuse_split_list(blocks)
         data = self._read_new(blocks, y, sample_weight)
         with data.backend.activate():
             scores = evaluate(self._block_scores, data)[: len(data.sources)]
@@ -352,6 +331,7 @@ class MultiblockEstimator(
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Dataset:
         """Training input, read without touching the estimator."""
+        refuse_split_list(blocks)
         y = y if self._y_is_block else None
         data = read_training(given(blocks, y, sample_weight, groups), self._options())
         return replace(data, sources=keep_on_device(data.sources, data.backend))
@@ -372,7 +352,7 @@ class MultiblockEstimator(
             return None
         schema, unused = self._schema.blocks[block], to_host(unused)
         if has_nominal(schema):
-            unused = np.bincount(Indicators.of(schema, drop_first=True).columns, ~unused) == 0
+            unused = np.bincount(Indicators.of(schema).columns, ~unused) == 0
         return unused.reshape(schema.shape)
 
     @property

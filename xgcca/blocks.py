@@ -1,12 +1,14 @@
 """A container of blocks that scikit-learn can split by rows."""
 
+import sys
 from math import prod
 from typing import Any
 
 import numpy as np
 from narwhals import dependencies as frames
 
-from xgcca.inputs.alignment import Rows, align
+from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Rows, align
+from xgcca.inputs.assembly import Given
 from xgcca.inputs.messages import place
 from xgcca.inputs.reading import (
     as_source,
@@ -19,6 +21,8 @@ from xgcca.inputs.reading import (
 )
 from xgcca.inputs.sources import select_rows
 from xgcca_backends import HOST, Array, take_rows, to_host
+
+_GO_BETWEENS = ("xgcca.", "sklearn.", "joblib.")
 
 
 class Blocks:
@@ -115,6 +119,26 @@ class Blocks:
     def __repr__(self) -> str:
         shapes = (f"{name!r}: {tuple(self._items[name].shape[1:])}" for name in self._positions)
         return f"Blocks({len(self)} rows; {', '.join(shapes)})"
+
+
+def given(blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Given:
+    """A call's arguments for the input layer, with a `Blocks` opened."""
+    if isinstance(blocks, Blocks):
+        return Given(blocks.blocks, y, sample_weight, groups, blocks.index)
+    return Given(blocks, y, sample_weight, groups)
+
+
+def refuse_split_list(blocks: Any) -> None:
+    """Refuse a list that scikit-learn's cross-validation has cut from the user's list of blocks.
+
+    Nothing in such a list shows that it has lost blocks in place of rows, so the callers are asked.
+    """
+    frame = sys._getframe(1) if isinstance(blocks, list) and blocks else None
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith(_GO_BETWEENS):
+        whole = frame.f_locals.get("X") if module.startswith("sklearn.model_selection") else None
+        if isinstance(whole, list | tuple) and any(block is blocks[0] for block in whole):
+            raise TypeError(SPLIT_BY_BLOCK)
+        frame = frame.f_back
 
 
 def _is_labelled(item: Any) -> bool:

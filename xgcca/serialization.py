@@ -64,7 +64,7 @@ class Encoder:
             return {"object": [name, *(self._named(part, path) for part in _attributes(value))]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
             return {"objects": [self.encode(value.ravel().tolist(), path), list(value.shape)]}
-        if compat.is_array_api_obj(value):
+        if compat.is_array_api_obj(value) and not isinstance(value, type):
             self.arrays.append(to_host(value))
             return {"array": [len(self.arrays) - 1]}
         if (described := _describe(value)) is None:

@@ -143,9 +143,9 @@ def test_names_come_back_in_each_library():
     factors = model._per_mode(1, [model._by_mode(1, m, np.ones((3, 4)), rank=2) for m in (0, 1)])
     assert factors["depth"]["depth"].values.tolist() == list("abc")
     assert factors["depth"]["component"].values[1] == "component_1_term_2"
-    assert model._by_variable(2, np.ones((5, 2)))["variable"].to_list()[2:] == ["z", "c=q", "c=r"]
+    assert model._by_variable(2, np.ones((6, 2)))["variable"].to_list()[2:4] == ["z", "c=p"]
     assert type(model._by_variable(3, np.ones((2, 2)))) is np.ndarray
-    superblock = model._by_variable(4, np.ones((19, 2)))
+    superblock = model._by_variable(4, np.ones((20, 2)))
     assert superblock.index[3] == ("t", (0.5, "a"))
     assert isinstance(RowSums().fit([frame, frame]).scores_[0], pl.DataFrame)
 

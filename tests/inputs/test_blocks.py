@@ -73,6 +73,13 @@ def test_partly_shared_rows_give_one_result_for_each_row(rule):
         assert_array_equal(np.asarray(scores)[:, 0], expected)
 
 
+@pytest.mark.parametrize("rule", ["raise", "mask", "drop"])
+def test_an_outcome_that_was_split_in_another_order_is_refused(rule):
+    train, _, y, _ = train_test_split(Blocks([FRAME]), FRAME[0][::-1], random_state=0)
+    with pytest.raises(ValueError, match="splits y by position"):
+        RowSums(missing=rule).fit(train, y)
+
+
 def test_what_blocks_cannot_do_is_refused():
     with pytest.raises(ValueError, match="block 0 has 10, block 1 has 9"):
         Blocks([X, X[1:]])

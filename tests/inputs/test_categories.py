@@ -36,7 +36,9 @@ def test_labels_are_nominal_and_sorted(column):
     data = read(column)
     assert data.schema.blocks[0].categories == {0: ("blue", "green", "red")}
     assert data.schema.blocks[0].ordinal == ()
-    assert_array_equal(with_indicators(data).sources[0][:3], [[0, 1], [0, 0], [1, 0]])
+    assert_array_equal(with_indicators(data).sources[0][:3], np.eye(3)[[2, 0, 1]])
+    as_response = with_indicators(read(column, response=0))
+    assert_array_equal(as_response.sources[0][:3], [[0, 1], [0, 0], [1, 0]])
 
 
 @pytest.mark.parametrize(
@@ -54,11 +56,11 @@ def test_ordered_categoricals_are_ranks(column):
 
 def test_indicators_keep_their_place_among_other_columns():
     frame = pd.DataFrame({"c": TEXT, "x": OTHER, "o": pd.Categorical(SIZES * 4, SIZES, True)})
-    data = with_indicators(read(frame.assign(one="same")))
+    data = with_indicators(read(frame.assign(one="same", two=["no", "yes"] * 6)))
     block = data.schema.blocks[0]
-    assert block.coordinates == (("c=green", "c=red", "x", "o", "one=same"),)
-    assert (block.categories, block.ordinal) == ({3: tuple(SIZES)}, (3,))
-    assert_array_equal(data.sources[0][2], [1, 0, 2, 2, 1])
+    assert block.coordinates == (("c=blue", "c=green", "c=red", "x", "o", "one=same", "two=yes"),)
+    assert (block.categories, block.ordinal) == ({4: tuple(SIZES)}, (4,))
+    assert_array_equal(data.sources[0][2], [0, 1, 0, 2, 2, 1, 0])
     assert with_indicators(data) is data
 
 
@@ -113,6 +115,12 @@ def test_distinct_whole_numbers_under_other_names_are_data():
     assert read(frame).sources[0].shape == (12, 3)
 
 
+def test_a_few_new_rows_are_not_taken_for_identifiers():
+    frame = pd.DataFrame({"dose_id": [1, 2, 3] * 4, "colour": TEXT})
+    model = RowSums().fit([frame, OTHER])
+    assert_array_equal(model.transform([frame[:3], None])[0], model.scores_[0][:3])
+
+
 @pytest.mark.parametrize(
     ("y", "classes"),
     [
@@ -162,7 +170,7 @@ def test_a_missing_category_under_each_rule():
     assert read(frame, missing="drop").n_rows == 11
     filled = with_indicators(read(frame, missing="mean"))
     assert filled.gaps == (True, False)
-    assert_array_equal(filled.sources[0][0], [np.nan, np.nan, 0])
+    assert_array_equal(filled.sources[0][0], [np.nan, np.nan, np.nan, 0])
     assert read(frame, missing="mask").sources[0][0, 0] in (0, 1, 2)
     assert read(frame["c"], missing="mask").present[0][:2].tolist() == [0, 1]
 

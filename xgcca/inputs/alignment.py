@@ -50,12 +50,18 @@ def align(
         _require_equal_sizes(inputs)
         return Alignment(first, inputs[0].size, [None] * len(inputs))
     inputs = [_with_labels(rows, inputs, order, first) for rows in inputs]
-    if order is None:
-        _check_default_indexes(inputs)
+    _check_default_indexes(inputs)
     blocks = inputs[: len(blocks)]
     union = first
     for rows in blocks:
-        union = union.append(rows.labels[union.get_indexer(rows.labels) < 0])
+        further = rows.labels[~rows.labels.isin(union)]
+        if order is not None and len(further):
+            raise ValueError(
+                f"There are {len(further)} row labels in {rows.where} that the Blocks lack: "
+                f"{some(further.tolist(), len(further))}. scikit-learn splits y by position, so "
+                "put it in their order with y.reindex(blocks.index)."
+            )
+        union = union.append(further)
     has = np.array([rows.labels.get_indexer(union) >= 0 for rows in blocks])
     complete = has.all(axis=0)
     if not complete.all() and (join == "exact" or (join == "intersection" and not complete.any())):

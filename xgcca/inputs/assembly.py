@@ -10,7 +10,7 @@ import numpy as np
 
 from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, Rows, align
 from xgcca.inputs.block import Block
-from xgcca.inputs.categories import encode, learn_categories
+from xgcca.inputs.categories import encode, learn_categories, refuse_serial_numbers
 from xgcca.inputs.columns import order_columns, order_modes
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
 from xgcca.inputs.gaps import count_gaps, learn_repair, observed_means, refuse_empty_columns
@@ -101,6 +101,8 @@ def _check_blocks(blocks: dict[Any, Block], accepts_tensors: bool) -> None:
     if SUPERBLOCK in blocks:
         raise ValueError(f"The name {SUPERBLOCK!r} is kept for results. Rename that block.")
     for name, block in blocks.items():
+        if block.serials:
+            refuse_serial_numbers(block, block.schema(name))
         if len(shape := tuple(block.values.shape)) > 2 and not accepts_tensors:
             raise ValueError(
                 f"Block {name!r} is a tensor, of shape {shape}. Use xgcca.MGCCA to keep its "
@@ -173,9 +175,10 @@ def _learn_schema(table: _Table, options: Options, counted: Array | None, outcom
     if options.levels is None and not any(block.labels for block in table.blocks.values()):
         return schema if response is None else replace(schema, response=response)
     levels = per_block(options.levels, schema, "levels", None)
-    learned = map(
-        partial(learn_categories, counted=counted), table.blocks.values(), schema.blocks, levels
-    )
+    learn = partial(learn_categories, counted=counted)
+    learned = list(map(learn, table.blocks.values(), schema.blocks, levels))
+    if response is not None:
+        learned[response] = replace(learned[response], baseline=True)
     return Schema(tuple(learned), response)
 
 

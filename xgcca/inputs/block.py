@@ -28,6 +28,8 @@ class Block:
     coordinates: tuple[tuple[Any, ...] | None, ...] | None = None
     labels: dict[int, Labels] = field(default_factory=dict)
     """By position, the columns that hold codes."""
+    serials: tuple[int, ...] = ()
+    """The columns of whole numbers that have a name such as "id"."""
 
     def schema(self, name: str | int) -> BlockSchema:
         return BlockSchema(name, tuple(self.values.shape[1:]), self.dimensions, self.coordinates)

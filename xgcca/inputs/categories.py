@@ -130,6 +130,18 @@ def _refuse_false_categories(labels: list[Any], counts: Array, is_text: bool, wh
         )
 
 
+def refuse_serial_numbers(block: Block, schema: BlockSchema) -> None:
+    """Refuse whole numbers that never repeat, under a name such as "id"."""
+    for column in block.serials:
+        (cells,) = map_over_rows(partial(_take_columns, [column]), [block.values], HOST)
+        if len(np.unique(cells)) == len(cells) > 2:
+            raise ValueError(
+                f"The numbers in {place(schema, column)} never repeat, and look like an "
+                "identifier. Make the column the index or leave it out; if it is a measurement, "
+                "convert it to float."
+            )
+
+
 def _ordered(found: list[Any], labels: Labels, level: str, where: str) -> tuple[Any, ...]:
     if level == "ordinal" and labels.kind == "ordinal":
         return tuple(found)
@@ -220,12 +232,14 @@ class Indicators(NamedTuple):
     """−1 for a column that is kept as it is."""
 
     @classmethod
-    def of(cls, schema: BlockSchema, *, drop_first: bool) -> "Indicators":
+    def of(cls, schema: BlockSchema, *, every: bool = False) -> "Indicators":
+        """With `every`, no category goes without an indicator."""
         pairs: list[tuple[int, int]] = []
         for column in range(schema.shape[0]):
             if count := n_nominal_levels(schema, column):
-                # A column of one category stays, as the constant that it is.
-                pairs += [(column, code) for code in range(drop_first and count > 1, count)]
+                # Under a ridge it matters which category is left out, unless there are only two.
+                first = not every and (count == 2 or (schema.baseline and count > 2))
+                pairs += [(column, code) for code in range(first, count)]
             else:
                 pairs.append((column, -1))
         return cls(*np.array(pairs).T)
@@ -250,7 +264,7 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
         return schema
     names: list[Any] = []
     ordinal, categories = {}, schema.categories or {}
-    for column, code in np.transpose(Indicators.of(schema, drop_first=True)).tolist():
+    for column, code in np.transpose(Indicators.of(schema)).tolist():
         name = column_label(schema, column)
         if column in schema.ordinal:
             ordinal[len(names)] = categories[column]
@@ -265,12 +279,12 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
 
 
 def with_indicators(data: Dataset) -> Dataset:
-    """The data with each nominal column as indicators of all its categories but the first."""
+    """The data with nominal columns as indicators. A response's first category has none."""
     if not any(map(has_nominal, data.schema.blocks)):
         return data
     schemas = tuple(map(indicator_schema, data.schema.blocks))
     sources = tuple(
-        map_rows(Indicators.of(old, drop_first=True).expand, source, new.shape)
+        map_rows(Indicators.of(old).expand, source, new.shape)
         if source is not None and new is not old
         else source
         for source, old, new in zip(data.sources, data.schema.blocks, schemas, strict=True)

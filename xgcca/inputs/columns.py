@@ -10,6 +10,7 @@ from scipy import sparse
 
 from xgcca.inputs.block import Block
 from xgcca.inputs.dataset import BlockSchema
+from xgcca.inputs.frames import is_null
 from xgcca.inputs.messages import place, some
 from xgcca.inputs.reading import is_xarray
 from xgcca.inputs.sources import map_rows
@@ -76,6 +77,8 @@ def _positions(
     """Where each wanted label is, −1 if nowhere; None if nothing has to move."""
     if given is None or wanted is None or given == wanted:
         return None
+    # NaN is not equal to itself.
+    given, wanted = (tuple(None if is_null(x) else x for x in side) for side in (given, wanted))
     noun = "columns" if len(schema.shape) == 1 else "coordinates"
     where = place(schema) + (
         f", dimension {schema.dimensions[mode]!r}" if schema.dimensions else ""

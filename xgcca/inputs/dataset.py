@@ -25,6 +25,8 @@ class BlockSchema:
     """By column position: the labels that the codes 0, 1, … stand for."""
     ordinal: tuple[int, ...] = ()
     """The positions in `categories` whose order has a meaning."""
+    baseline: bool = False
+    """Whether the first category of a nominal column goes without an indicator."""
 
 
 @dataclass(frozen=True)

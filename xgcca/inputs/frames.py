@@ -14,6 +14,8 @@ from xgcca.inputs.block import Block, Labels
 from xgcca_backends import Array
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[_. ])?id|index|unnamed: 0)|.*[a-z]I[Dd]")
+# Far quicker to test than the pattern, on a wide frame.
+_IDENTIFIER_ENDINGS = ("id", "Id", "ID", "ndex", ": 0")
 
 Column = tuple[Array, Labels | None]
 
@@ -34,9 +36,11 @@ def read_pandas(frame: Any, where: str) -> Block:
             lambda column: _pandas_column(frame.iloc[:, column], _column(where, names[column])),
             len(frame),
         )
-    if any(dtype.kind in "iu" for dtype in distinct):
-        _refuse_numbered_rows(values, names, lambda column: dtypes[column].kind in "iu", where)
-    return Block(values, "pandas", frame.index, coordinates=(names,), labels=labels)
+    has_integers = any(dtype.kind in "iu" for dtype in distinct)
+    serials = _serials(names, lambda column: dtypes[column].kind in "iu") if has_integers else ()
+    return Block(
+        values, "pandas", frame.index, coordinates=(names,), labels=labels, serials=serials
+    )
 
 
 def _pandas_numbers(frame: Any, dtypes: set[Any]) -> Array:
@@ -65,20 +69,24 @@ def _gappy(codes: Array) -> Array:
 
 def read_other_frame(native: Any, where: str) -> Block:
     frame = nw.from_native(native, eager_only=True)
-    names, dtypes = tuple(frame.columns), frame.schema.dtypes()
-    numeric = [dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes]
-    labels: dict[int, Labels] = {}
-    if dtypes and dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0].is_float():
-        values = frame.to_numpy()
-    else:
-        values, labels = _mixed(
-            numeric,
-            lambda columns: frame[:, columns].select(nw.all().cast(nw.Float64)).to_numpy(),
-            lambda column: _other_column(frame[names[column]], _column(where, names[column])),
-            len(frame),
-        )
-        _refuse_numbered_rows(values, names, lambda column: dtypes[column].is_integer(), where)
-    return Block(values, str(frame.implementation), coordinates=(names,), labels=labels)
+    names, kind = tuple(frame.columns), str(frame.implementation)
+    # Translating the dtype of each column would cost more than a fit of a wide frame.
+    if (
+        kind == "polars"
+        and names
+        and len(set(map(type, own := native.dtypes))) == 1
+        and own[0].is_float()
+    ):
+        return Block(native.to_numpy(), kind, coordinates=(names,))
+    dtypes = frame.schema.dtypes()
+    values, labels = _mixed(
+        [dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes],
+        lambda columns: frame[:, columns].select(nw.all().cast(nw.Float64)).to_numpy(),
+        lambda column: _other_column(frame[names[column]], _column(where, names[column])),
+        len(frame),
+    )
+    serials = _serials(names, lambda column: dtypes[column].is_integer())
+    return Block(values, kind, coordinates=(names,), labels=labels, serials=serials)
 
 
 def _other_column(series: Any, where: str) -> Column:
@@ -166,22 +174,12 @@ def _refuse_dtype(dtype: Any, where: str) -> NoReturn:
     )
 
 
-def _refuse_numbered_rows(
-    values: Array, names: tuple[Any, ...], is_integer: Callable[[int], bool], where: str
-) -> None:
-    """Refuse whole numbers that never repeat, under a name such as "id"."""
-    if values.shape[0] < 3 or not isinstance(values, np.ndarray):
-        return
-    for column, name in enumerate(names):
-        if (
-            isinstance(name, str)
-            and name[-1:] in "dDxX0"
-            and _IDENTIFIER_NAME.fullmatch(name)
-            and is_integer(column)
-            and len(np.unique(values[:, column])) == len(values)
-        ):
-            raise ValueError(
-                f"The numbers in {_column(where, name)} never repeat, and look like an identifier. "
-                "Make the column the index or leave it out; if it is a measurement, convert it "
-                "to float."
-            )
+def _serials(names: tuple[Any, ...], is_integer: Callable[[int], bool]) -> tuple[int, ...]:
+    return tuple(
+        column
+        for column, name in enumerate(names)
+        if isinstance(name, str)
+        and name.endswith(_IDENTIFIER_ENDINGS)
+        and _IDENTIFIER_NAME.fullmatch(name)
+        and is_integer(column)
+    )

@@ -15,7 +15,7 @@ from xgcca_backends import HOST, Array, Source, map_over_rows, sum_over_rows, to
 
 def count_gaps(source: Source) -> Array:
     """The NaN cells of each row, (n,) on the host."""
-    if "float" not in str(source.dtype):
+    if getattr(source.dtype, "kind", "f") != "f":
         return np.zeros(source.shape[0], np.intp)
     return map_over_rows(_count_chunk, [source], HOST)[0]
 

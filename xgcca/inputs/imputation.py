@@ -16,8 +16,9 @@ import numpy as np
 
 from xgcca.inputs.categories import Indicators, has_nominal, n_nominal_levels
 from xgcca.inputs.dataset import BlockSchema, Imputer
+from xgcca.inputs.messages import place
 from xgcca.inputs.sources import map_rows
-from xgcca_backends import HOST, Array, Source, take_rows
+from xgcca_backends import HOST, Array, Source, require_memory, take_rows
 
 _MAX_FACTORS = 32
 _MAX_ITERATIONS = 50
@@ -31,10 +32,16 @@ _LEAST_NOISE = 1e-4
 def fit_imputer(source: Source, schema: BlockSchema, weights: Array, means: Array) -> Imputer:
     """Fit on the rows with positive host `weights`. `means` are the columns' observed means."""
     rows, weights = _sample(weights, prod(schema.shape))
+    require_memory(
+        48 * len(rows) * prod(schema.shape),
+        HOST,
+        f"The imputation model of {place(schema)}",
+        'Use missing="mean", which needs none.',
+    )
     cells = take_rows(source, rows, HOST).reshape(len(rows), -1).astype(np.float64)
     is_indicator = np.zeros(cells.shape[1], bool)
     if has_nominal(schema):
-        indicators = Indicators.of(schema, drop_first=False)
+        indicators = Indicators.of(schema, every=True)
         cells, is_indicator = indicators.expand(cells), indicators.codes >= 0
         means = np.where(is_indicator, 0.0, means[indicators.columns])
     observed, shares = ~np.isnan(cells), weights / weights.sum()
@@ -114,7 +121,7 @@ def _factor_model(
 
 def impute(source: Source, schema: BlockSchema, imputer: Imputer) -> Source:
     """The source with every NaN replaced; in a categorical column, by its likeliest code."""
-    indicators = Indicators.of(schema, drop_first=False) if has_nominal(schema) else None
+    indicators = Indicators.of(schema, every=True) if has_nominal(schema) else None
     return map_rows(partial(_impute_chunk, schema, indicators, imputer), source, schema.shape)
 
 

@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from toy_estimator import RowSums
+from write_model_files import SETTINGS, example_blocks, fitted_example
+
+
+def cells(table):
+    return {row[0]: dict(zip(table.header[1:], row[1:], strict=True)) for row in table.rows}
+
+
+def test_a_summary_tells_what_was_filled_and_how_the_blocks_agree():
+    rng = np.random.default_rng(0)
+    x, tensor = rng.normal(size=20), rng.normal(size=(20, 2, 3))
+    tensor[:3], tensor[5, 0, :2], y = np.nan, np.nan, x + rng.normal(size=20)
+    blocks = {"x": x, "cube": tensor, "kind": pd.Series(["a", "b"] * 10)}
+    summary = RowSums(missing="mask").fit(blocks, y, sample_weight=np.full(20, 2)).summary()
+    assert summary.facts["rows"] == "20, with a total weight of 40"
+    about, pairs = map(cells, summary.tables)
+    assert list(about["cube"].values()) == ["2 × 3", "", "3", "2"]
+    assert about["kind"]["categorical"] == "1 nominal"
+    assert list(pairs) == ["x ~ response", "cube ~ response", "kind ~ response"]
+    assert pairs["x ~ response"]["component_1"] == f"{np.corrcoef(x, y)[0, 1]:.3f}"
+
+
+def test_dropped_rows_are_named():
+    x = pd.Series([1, np.nan, 2, 5], list("abcd"))
+    assert RowSums(missing="drop").fit([x, x]).summary().facts["dropped rows"] == "1 ('b')"
+
+
+def test_many_blocks_get_a_line_each():
+    x = np.arange(9.0)
+    means = RowSums().fit([x, -x] * 25).summary().tables[1]
+    assert [row[1] for row in means.rows] == ["1.000"] * 50
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_every_estimator_gives_its_account(name):
+    summary = fitted_example(name).summary()
+    text = str(summary).lower()
+    assert text.startswith(name.lower())
+    for word in ("table ~ grid", "imputed cells", "explained variance", "rank"):
+        assert word in text
+    assert summary.facts.get("converged", "yes").startswith("yes")
+    assert ("converged" in summary.facts) == (name != "GCCA")
+    assert max(map(len, text.splitlines())) <= 120
+    assert summary._repr_html_().count("<table>") == 3
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_constant_columns_are_counted(name):
+    blocks = example_blocks(name, range(40))
+    blocks["table"]["flat"] = 1.0
+    with pytest.warns(UserWarning, match="'flat'"):
+        summary = fitted_example(name).fit(blocks).summary()
+    assert cells(summary.tables[0])["table"]["constant columns"] == "1"

@@ -22,6 +22,17 @@ times_tanh_slope = cupy.ElementwiseKernel(
 )
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """A product of stacks copies a transposed operand, and a product of matrices does not."""
+    batch = cupy.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if prod(batch) == 1:
+        product = a.reshape(a.shape[-2:]) @ b.reshape(b.shape[-2:])
+        return product.reshape(batch + product.shape)
+    if b.size > a.size and b.mT.flags.c_contiguous:
+        return (b.mT @ a.mT).mT
+    return a @ b
+
+
 def inner_products(a: Array, b: Array) -> Array:
     """A batched product is parallel over its results, so a few small ones leave a GPU idle.
 
@@ -29,7 +40,7 @@ def inner_products(a: Array, b: Array) -> Array:
     """
     count = a.shape[-1] // _SEGMENT
     if count < 2 or max(a.shape[-2], b.shape[-2]) > _SEGMENT // 8:
-        return a @ b.mT
+        return matmul(a, b.mT)
     cut = count * _SEGMENT
     left, right = (
         cupy.swapaxes(x[..., :cut].reshape(*x.shape[:-1], count, _SEGMENT), -3, -2) for x in (a, b)
@@ -40,7 +51,7 @@ def inner_products(a: Array, b: Array) -> Array:
 def factorize(routine: Callable[[Array], tuple[Array, ...]], matrices: Array) -> tuple[Array, ...]:
     """Run a factorisation batched, or one matrix at a time where they are few and large."""
     *batch, order, _ = matrices.shape
-    if order <= _BATCHED_ORDER or not 0 < prod(batch) < order:
+    if order <= _BATCHED_ORDER or not 0 < prod(batch) < order // 4:
         return routine(matrices)
     members = [routine(matrix) for matrix in matrices.reshape(-1, order, order)]
     return tuple(

@@ -10,6 +10,8 @@ from xgcca_backends.device import Backend
 # A chunk and its temporaries should stay in a processor's last-level cache.
 _HOST_WORKING_BYTES = 8 << 20
 _GPU_WORKING_BYTES = 1 << 30
+# Asking for the free memory would cost more than a step this small.
+_NEGLIGIBLE_BYTES = 8 << 20
 
 _OWN_GROUP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -53,7 +55,7 @@ def working_bytes(backend: Backend) -> int:
 
 def require_memory(n_bytes: float, backend: Backend, purpose: str, remedy: str) -> None:
     """Refuse at once a step that cannot fit."""
-    if n_bytes > _HOST_WORKING_BYTES and n_bytes > (free := free_memory(backend)):
+    if n_bytes > _NEGLIGIBLE_BYTES and n_bytes > (free := free_memory(backend)):
         raise ValueError(
             f"{purpose} needs about {_in_words(n_bytes)} of memory, "
             f"and {_in_words(free)} are free. {remedy}"

@@ -7,6 +7,11 @@ import numpy as np
 from xgcca_backends.device import Array, backend_of, namespace
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b, for stacks of which one may be a large transposed view. CuPy would copy that."""
+    return a @ b if (backend := backend_of(a)).library != "cupy" else backend.cuda.matmul(a, b)
+
+
 def inner_products(a: Array, b: Array) -> Array:
     """a @ b.mT for stacks (..., p, n) and (..., q, n) with a long last axis."""
     backend = backend_of(a)
@@ -16,7 +21,7 @@ def inner_products(a: Array, b: Array) -> Array:
 def gram(x: Array) -> Array:
     """x'x over the last two axes, in float64. The product runs in the precision of x."""
     xp = namespace(x)
-    return xp.astype(x.mT @ x, xp.float64, copy=False)
+    return xp.astype(matmul(x.mT, x), xp.float64, copy=False)
 
 
 def eigh(matrices: Array) -> tuple[Array, Array]:
@@ -66,6 +71,17 @@ def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
         solutions = _or_nan(xp.linalg.solve, safe, right)
     succeeded = succeeded & xp.all(xp.isfinite(solutions), axis=(-2, -1))
     return xp.where(succeeded[..., None, None], solutions, 0.0), succeeded
+
+
+def inverse(matrices: Array) -> Array:
+    """Of (..., p, p). A singular member's result is meaningless, and does not fail the others."""
+    backend = backend_of(matrices)
+    linalg = backend.xp.linalg
+    if backend.library == "cupy":
+        return backend.cuda.factorize(lambda stack: (linalg.inv(stack),), matrices)[0]
+    return (
+        linalg.inv_ex(matrices)[0] if backend.library == "torch" else _or_nan(linalg.inv, matrices)
+    )
 
 
 def _or_nan(routine: Callable[..., Array], *stacks: Array) -> Array:

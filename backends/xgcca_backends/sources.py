@@ -43,6 +43,9 @@ def take_rows(source: Source, rows: slice | Array, backend: Backend) -> Array:
         return backend.asarray(source[rows, ...])
     if not len(rows):
         return take_rows(source, slice(0, 0), backend)
+    if isinstance(source, np.ndarray):
+        # `take` would first copy the whole of a source that is not in C order.
+        return backend.asarray(source[rows])
     home = backend_of(source)
     if is_resident(source, home):
         return backend.asarray(home.xp.take(source, home.asarray(rows), axis=0))

@@ -8,6 +8,8 @@ from xgcca_backends import (
     eigh,
     gram,
     inner_products,
+    inverse,
+    matmul,
     scatter_add,
     seeded_normal,
     solve_positive,
@@ -45,6 +47,23 @@ def test_inner_products(backend, length):
     a, b = rng.standard_normal((2, 3, 4, length)), rng.standard_normal((3, 5, length))
     result = to_host(inner_products(backend.asarray(a), backend.asarray(b)))
     np.testing.assert_allclose(result, np.einsum("bmpn,mqn->bmpq", a, b), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((), ()), ((1, 1), (1,)), ((2, 3), (3,)), ((1,), (4,)), ((4,), ())]
+)
+def test_matmul_with_a_transposed_view(backend, left, right):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((*left, 2, 5)), rng.standard_normal((*right, 9, 5))
+    result = to_host(matmul(backend.asarray(a), backend.asarray(b).mT))
+    np.testing.assert_allclose(result, np.einsum("...pn,...qn->...pq", a, b), strict=True)
+
+
+@pytest.mark.parametrize("order", [4, 40])
+def test_a_singular_member_does_not_fail_the_inverse(backend, order):
+    good = np.triu(positive((), order))
+    result = to_host(inverse(backend.asarray(np.stack([0 * good, good]))))
+    np.testing.assert_allclose(result[1] @ good, np.eye(order), atol=1e-12)
 
 
 def test_gram_is_float64(backend):

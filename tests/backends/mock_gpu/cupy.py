@@ -15,7 +15,7 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from scipy import linalg as host_linalg
 
-__version__ = "mock"
+__version__ = "14.0.0+mock"
 
 _devices = contextvars.ContextVar("devices", default=(0,))
 _streams = contextvars.ContextVar("streams", default=())
@@ -115,7 +115,7 @@ class ndarray:
         return len(self._values)
 
     def __getattr__(self, name):
-        if name in ("shape", "ndim", "size", "dtype", "nbytes", "itemsize"):
+        if name in ("shape", "ndim", "size", "dtype", "nbytes", "itemsize", "flags"):
             return getattr(self._values, name)
         if name in ("T", "mT"):
             return _on_device(getattr)(self, name)
@@ -192,6 +192,13 @@ def _cholesky(matrices):
     return factor(matrices).astype(matrices.dtype)
 
 
+def _inverse(matrices):
+    def invert(matrix):
+        return host_linalg.lapack.dgetri(*host_linalg.lapack.dgetrf(matrix)[:2])[0]
+
+    return np.vectorize(invert, signature="(p,p)->(p,p)")(matrices).astype(matrices.dtype)
+
+
 def _without_broadcasting(solve):
     def checked(matrices, right, **keywords):
         if right.ndim > 1 and matrices.shape[:-1] != right.shape[:-1]:
@@ -223,6 +230,7 @@ array = asarray = _upload
 globals()["add"].at = _on_device(np.add.at)
 linalg = _module("cupy.linalg", **_functions_of(np.linalg))
 linalg.cholesky, linalg.solve = _on_device(_cholesky), _without_broadcasting(np.linalg.solve)
+linalg.inv = _on_device(_inverse)
 fft = _module("cupy.fft", **_functions_of(np.fft))
 cuda = _module("cupy.cuda", Device=Device, Stream=Stream, get_current_stream=_current_stream)
 cuda.device = _module("cupy.cuda.device", Device=Device)
@@ -233,3 +241,6 @@ cuda.runtime = SimpleNamespace(
     runtimeGetVersion=lambda: 0,
 )
 _module("cupyx.scipy.linalg", solve_triangular=_without_broadcasting(host_linalg.solve_triangular))
+# AnnData and Dask look these up as soon as they find CuPy.
+_SPARSE = {name: type(name, (), {}) for name in ("spmatrix", "csr_matrix", "csc_matrix")}
+_module("cupyx").scipy = _module("cupyx.scipy", sparse=_module("cupyx.scipy.sparse", **_SPARSE))

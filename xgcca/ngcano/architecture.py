@@ -21,9 +21,8 @@ def default_widths(columns: Columns, n_components: int) -> tuple[int, ...]:
     n_bent = len(coding.numeric) + len(coding.lookups) - len(columns.ordinal)
     if n_bent == 0 or (n_bent == 1 and not coding.numeric):
         return ()
-    usual = max(4 * n_components, 8 if n_bent == 1 else 16 if n_bent <= 32 else 32)
     if columns.patterns is None:
-        return (usual,)
+        return (max(4 * n_components, 8 if n_bent == 1 else 16 if n_bent <= 32 else 32),)
     return (max(len(columns.patterns) - 1, 1),)
 
 
@@ -113,7 +112,7 @@ class Blueprint:
             weights[:bent, :-1] = directions / np.linalg.norm(directions, axis=1, keepdims=True)
             weights[:bent, -1] = rng.permutation(np.linspace(-1, 1, bent + 2)[1:-1])
             # Few patterns need steep units, or the activations hardly tell them apart.
-            weights[:bent] *= GAIN if patterns is None else 1.5
+            weights[:bent] *= 0.7 if patterns is None else 1.5
             layers.append(weights[None])
         if patterns is not None and self.sizes[0] == 1 and not self.is_linear:
             layers[0] = self._between_values(patterns[:, 0], rng)
@@ -127,9 +126,6 @@ class Blueprint:
         low, span = values[:, gap], np.diff(values, append=values[:, -1:])[:, gap]
         slope = rng.uniform(1.5, 2.5, width) / np.where(span > 0, span, np.inf)
         return np.stack([slope, -slope * (low + rng.uniform(0.3, 0.7, width) * span)], axis=-1)
-
-
-GAIN = 0.7
 
 
 def _padded(matrices: Sequence[Array], shape: tuple[int, int]) -> Array:
@@ -216,10 +212,10 @@ class Architecture:
         forms: list[Array | None] = []
         for group in self.groups:
             given = [
-                (member, module, by_block[block])
+                (member, module, form)
                 for member, by_block in enumerate(members)
                 for module, block in enumerate(self.order[group.span])
-                if by_block[block] is not None
+                if (form := by_block[block]) is not None
             ]
             if not given:
                 forms.append(None)

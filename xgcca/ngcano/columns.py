@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from xgcca.inputs import Dataset, describe, refuse_non_finite
+from xgcca.inputs.categories import Indicators
 from xgcca.solvers.moments import column_moments
 from xgcca.solvers.network.coding import Coding, Lookup, category_codes
 from xgcca.solvers.network.samples import matches
@@ -35,7 +36,7 @@ class Columns:
     ordinal: tuple[range, ...]
     """The inputs of each ordinal column: its standardised rank, then its steps."""
     variables: Array
-    """(B, variables): the input that is each variable, a nominal column's later categories too."""
+    """(B, variables): the input that is each variable, as `with_indicators` lists them."""
     constant: Array
     """(B, columns) booleans."""
     degenerate: Array
@@ -73,7 +74,7 @@ def study_columns(data: Dataset, block: int, weights: Array | None) -> Columns:
     scale = 1 / np.where(deviation > 0, deviation, np.inf)
     glimpse = _glimpse(source, weights)
     inputs_of = {column: np.full((len(mean), 1), place) for place, column in enumerate(numeric)}
-    lookups, ordinal, start = [], [], len(numeric)
+    lookups, ordinal, start, variables = [], [], len(numeric), Indicators.of(schema)
     degenerate = (deviation == 0).any(axis=1)
     for column, shares in _category_shares(data, block, weights).items():
         if column in schema.ordinal:
@@ -85,7 +86,8 @@ def study_columns(data: Dataset, block: int, weights: Array | None) -> Columns:
             require_memory(32 * shares.size * shares.shape[1], HOST, place, "Merge its categories.")
             order = _by_frequency(shares, glimpse[:, column])
             table = 2.0 * (order[..., None] == np.arange(shares.shape[1]))
-            inputs_of[column] = start + np.argsort(order, axis=1)[:, 1:]
+            codes = variables.codes[variables.columns == column]
+            inputs_of[column] = start + np.argsort(order, axis=1)[:, codes]
         table = np.pad(table - table @ shares[..., None], [(0, 0), (0, 0), (0, 1)])
         lookups.append(Lookup(column, backend.asarray(table)))
         degenerate |= (shares == 0).any(axis=1)
@@ -184,7 +186,7 @@ def _patterns(data: Dataset, block: int, glimpse: Array, weights: Array | None) 
     patterns = _distinct(glimpse)
     while len(patterns) <= most:
         known = backend.asarray(patterns)
-        row_bytes = len(patterns) + 8 * source.shape[1]
+        row_bytes = len(patterns) + 8 * glimpse.shape[1]
         (count,) = sum_over_rows(partial(_count_new, known), sources, backend, row_bytes=row_bytes)
         if not to_host(count):
             return patterns

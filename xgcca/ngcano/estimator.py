@@ -11,12 +11,13 @@ from xgcca.inputs import Dataset
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.evaluation import common_rows, with_absent_rows
 from xgcca.ngcano import resampling
-from xgcca.ngcano.networks import ModuleNetwork, consensus, evaluate_blocks
+from xgcca.ngcano.networks import ModuleNetwork, evaluate_blocks
 from xgcca.ngcano.penalties import Terms, read_penalty
 from xgcca.ngcano.selection import Validation
 from xgcca.ngcano.settings import Settings, read_settings
 from xgcca.ngcano.solution import Solution, solve
 from xgcca.replicates import Replicates
+from xgcca.solvers.linear.carroll import common_variates
 from xgcca_backends import Array, backend_of, to_host
 
 
@@ -142,7 +143,7 @@ class NGCANO(VariatesEstimator[Solution]):
         self.verbose = verbose
 
     def _settings(self, data: Dataset) -> Settings:
-        return read_settings(vars(self), data.schema)
+        return read_settings(self, data.schema)
 
     def _terms(self, data: Dataset) -> list[Terms]:
         return read_penalty(self.penalty, data.schema)
@@ -160,32 +161,41 @@ class NGCANO(VariatesEstimator[Solution]):
     def _combine(
         self, scores: Sequence[Array | None], present: Sequence[Array | None] | None
     ) -> Array:
-        mean = consensus(scores, present or [None] * len(scores), self._solution.shares)
-        return mean / backend_of(mean).asarray(self._solution.eigenvalues, mean.dtype)
+        mean = common_variates(scores, present, self._solution.shares)
+        backend = backend_of(mean)
+        centre, turn = map(backend.asarray, self._solution.to_variates)
+        return backend.asarray(
+            (mean - centre) @ turn, next(s.dtype for s in scores if s is not None)
+        )
 
     def _flops(self, shapes: list[tuple[int, ...]]) -> float:
         return 1e4 * sum(prod(shape) + 16 * shape[0] for shape in shapes)
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
+        widths = [[str(layer.shape[1] - 1) for layer in m.layers] for m in solution.modules]
+        explained = [(to_host(values) ** 2).mean(axis=0).sum() for values in solution.loadings]
         facts: list[tuple[str, ...]] = [
             ("eigenvalues", ", ".join(f"{value:.4f}" for value in to_host(solution.eigenvalues))),
             ("loss", f"{solution.loss:.6g}"),
-        ]
-        if (report := solution.validation) is not None:
-            own = f"{report.training:.3f} in training, {report.held_out:.3f} held out"
-            facts.append(("agreement", f"{own} (± {report.standard_error:.3f})"))
-            if not np.isnan(report.linear_held_out):
-                linear = f"{report.linear_training:.3f} in training, {report.linear_held_out:.3f} held out"
-                kept = "; kept, since the networks are not clearly better" if report.linear else ""
-                facts.append(("linear GCCA", linear + kept))
-        widths = [[str(layer.shape[1] - 1) for layer in m.layers] for m in solution.modules]
-        return [
-            *facts,
             ("hidden", *(" → ".join(layers) or "linear" for layers in widths)),
+            ("rank", *map(str, solution.ranks)),
             ("penalty", *(f"{decay:.3g}" for decay in solution.decay)),
             ("weight", *(f"{share * len(widths):.3f}" for share in solution.shares)),
+            ("explained variance", *(f"{share:.1%}" for share in explained)),
         ]
+        if any(solution.n_constant):
+            facts.append(("constant columns", *map(str, solution.n_constant)))
+        if (report := solution.validation) is None:
+            return facts
+        words = "{:.3f} in training, {:.3f} held out".format
+        own = f"{words(report.training, report.held_out)} (± {report.standard_error:.3f})"
+        facts.append(("agreement", own))
+        if not np.isnan(report.linear_held_out):
+            linear = words(report.linear_training, report.linear_held_out)
+            kept = "; kept, since networks are not clearly better" if report.linear else ""
+            facts.append(("linear GCCA", linear + kept))
+        return facts
 
     def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
         return resampling.refit(data, self._settings(data), row_weights, [self._terms(data)])

@@ -120,9 +120,8 @@ def _fit(members: list[int], batch: Batch, warm: Parameters | None) -> Fits:
         first_best = (losses <= losses.min(axis=0) + 1e-9).argmax(axis=0)
         best = (first_best * count + np.arange(count)).tolist()
         batch, problem, parameters = pick((batch, problem, parameters), best, backend)
-        progress = Progress(
-            *([part[m] for m in best] for part in (progress.histories, progress.converged))
-        )
+        histories, converged = progress.histories, progress.converged
+        progress = Progress([histories[m] for m in best], [converged[m] for m in best])
     return _conclude(members, batch, problem, parameters, progress)
 
 

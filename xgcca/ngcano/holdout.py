@@ -10,9 +10,9 @@ from xgcca.ngcano.training import Batch, all_patterns
 from xgcca.solvers.network.objective import Network
 from xgcca_backends import Array, to_host
 
-N_FOLDS = 4
+_N_FOLDS = 4
 # Folds are used until this many distinct rows have been held out.
-ENOUGH_HELD_OUT = 300
+_ENOUGH_HELD_OUT = 500
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,12 @@ class Folds:
     """(B,): the independent observations in all."""
 
 
+def host_weights(batch: Batch) -> Array:
+    """(B or 1, n)."""
+    rows = batch.rows
+    return np.ones((1, rows.n_rows)) if rows.weights is None else to_host(rows.weights)
+
+
 def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
     """Split rows that are in memory.
 
@@ -39,12 +45,11 @@ def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
     equal rows taken for different individuals.
     """
     rng, n_rows = np.random.default_rng(batch.settings.seed), batch.rows.n_rows
-    weights = 1.0 if batch.rows.weights is None else to_host(batch.rows.weights)
-    weights = np.broadcast_to(weights, (n_members, n_rows))
+    weights = np.broadcast_to(host_weights(batch), (n_members, n_rows))
     keys = _content_keys(batch) if groups is None else rng.permutation(groups.max() + 1)[groups]
     repeats = groups is None and all_patterns(batch.architecture) is not None
     units = np.zeros((n_members, n_rows), int)
-    counts = np.zeros((n_members, N_FOLDS, n_rows))
+    counts = np.zeros((n_members, _N_FOLDS, n_rows))
     for member, key in enumerate(np.broadcast_to(keys, weights.shape)):
         live = np.flatnonzero(weights[member])
         live = live[np.argsort(key[live])]
@@ -53,23 +58,23 @@ def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
         if repeats:
             copies = np.rint(np.minimum(totals / weights[member, live].min(), 2.0**53)).astype(int)
             dealt = np.random.default_rng(batch.settings.seed).multinomial(
-                copies, [1 / N_FOLDS] * N_FOLDS
+                copies, [1 / _N_FOLDS] * _N_FOLDS
             )
         else:
-            dealt = np.arange(len(totals))[:, None] % N_FOLDS == np.arange(N_FOLDS)
+            dealt = np.arange(len(totals))[:, None] % _N_FOLDS == np.arange(_N_FOLDS)
         counts[member, :, : len(totals)] = dealt.T
     by_unit = np.maximum(counts.sum(axis=1, keepdims=True), 1)
     held_out = weights[:, None] * np.take_along_axis(counts / by_unit, units[:, None], axis=2)
     training = np.maximum(weights[:, None] - held_out, 0)
     n_units = counts.sum(axis=(1, 2))
-    if n_units.min() < (2 if groups is not None else 2 * N_FOLDS):
+    if n_units.min() < (2 if groups is not None else 2 * _N_FOLDS):
         raise ValueError(
             f"penalty='auto' holds rows out, and there are only {n_units.min():.0f} "
             f"{'distinct rows' if groups is None else 'group'}. Give penalty a number."
         )
-    wanted = np.ceil(ENOUGH_HELD_OUT * N_FOLDS / n_units)
-    held_out *= (np.arange(N_FOLDS) < wanted[:, None])[..., None]
-    used = slice(min(ceil(wanted.max()), N_FOLDS))
+    wanted = np.ceil(_ENOUGH_HELD_OUT * _N_FOLDS / n_units)
+    held_out *= (np.arange(_N_FOLDS) < wanted[:, None])[..., None]
+    used = slice(min(ceil(wanted.max()), _N_FOLDS))
     return Folds(held_out[:, used], training[:, used], units, counts[:, used], n_units)
 
 
@@ -86,41 +91,49 @@ def _content_keys(batch: Batch) -> Array:
     return to_host(keys)
 
 
-def outputs_of(batch: Batch, network: Network) -> Array:
-    """Every module's outputs on the batch's rows, (B, K, n, H) on the host."""
-    layout = batch.layout
+def _standard_outputs(batch: Batch, network: Network, weights: Array) -> tuple[Array, Array, Array]:
+    """Outputs (B, K, H, n) standardised under `weights` (B, n), and 0 where a block is absent.
+
+    They come with each row's share of the weight (B, n, 1) and count of blocks (B, 1, n).
+    """
+    layout, order = batch.layout, batch.architecture.order
     modules = extract_modules(batch.architecture, layout, network)
-    outputs = [
-        evaluate(modules[block], source, gaps, layout.backend, layout.dtype)
-        for block, source, gaps in zip(
-            batch.architecture.order, batch.rows.sources, layout.gaps, strict=True
-        )
+    by_module = [
+        evaluate(modules[block], source, gaps, layout.backend, layout.dtype).mT
+        for block, source, gaps in zip(order, batch.rows.sources, layout.gaps, strict=True)
     ]
-    return to_host(layout.backend.xp.stack(outputs, axis=1))
+    outputs = to_host(layout.backend.xp.stack(by_module, axis=1))
+    present = (batch.settings.block_weights[order] > 0)[None, :, None]
+    if batch.rows.present is not None:
+        present = present * to_host(batch.rows.present)
+    within = weights[:, None] * present
+    within = _ratio(within, within.sum(axis=2, keepdims=True))[..., None]
+    centred = (outputs - outputs @ within) * present[:, :, None]
+    variances = centred**2 @ within
+    return (
+        centred * np.where(variances > 1e-24, variances, np.inf) ** -0.5,
+        _ratio(weights, weights.sum(axis=1, keepdims=True))[..., None],
+        present.sum(axis=1, keepdims=True),
+    )
 
 
 def agreement(batch: Batch, network: Network, weights: Array) -> tuple[Array, Array]:
     """The agreement (B,) under `weights` (B, n), and each row's share of its error (B, n)."""
-    outputs = outputs_of(batch, network).swapaxes(2, 3)
-    present = (
-        np.ones((1, outputs.shape[1], 1))
-        if batch.rows.present is None
-        else to_host(batch.rows.present)
-    )
-    present = present * (batch.settings.block_weights[batch.architecture.order] > 0)[:, None]
-    share = _ratio(weights, weights.sum(axis=1, keepdims=True))
-    within = share[:, None] * present
-    within = _ratio(within, within.sum(axis=2, keepdims=True))[..., None]
-    centred = (outputs - outputs @ within) * present[:, :, None]
-    variances = centred**2 @ within
-    standard = centred * np.where(variances > 1e-24, variances, np.inf) ** -0.5
+    standard, share, count = _standard_outputs(batch, network, weights)
     squares = (standard**2).sum(axis=1)
     products = standard.sum(axis=1) ** 2 - squares
-    squares *= present.sum(axis=1, keepdims=True) - 1
-    scale = squares @ share[..., None]
-    correlations = _ratio(products @ share[..., None], scale)
-    influence = _ratio(products - correlations * squares, scale).mean(axis=1) * share
+    squares *= count - 1
+    scale = squares @ share
+    correlations = _ratio(products @ share, scale)
+    influence = _ratio(products - correlations * squares, scale).mean(axis=1) * share[..., 0]
     return correlations.mean(axis=(1, 2)), influence
+
+
+def kurtosis(batch: Batch, network: Network) -> Array:
+    """(B,): of the consensus on the batch's rows, in the component where it is greatest."""
+    standard, share, count = _standard_outputs(batch, network, host_weights(batch))
+    squares = _ratio(standard.sum(axis=1), count) ** 2
+    return _ratio(squares**2 @ share, (squares @ share) ** 2).max(axis=(1, 2))
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

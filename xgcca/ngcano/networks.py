@@ -107,22 +107,6 @@ def _outputs_by_row(module: Module, gaps: bool, dtype: str, chunk: Array) -> tup
     return (backend_of(chunk).xp.moveaxis(module.outputs(chunk, gaps, dtype), -1, 0),)
 
 
-def consensus(
-    scores: Sequence[Array | None], present: Sequence[Array | None], shares: Sequence[float]
-) -> Array:
-    """The weighted mean, row by row, of the scores (n, H) of the blocks that have the row."""
-    total, mass = 0.0, 0.0
-    for values, held, share in zip(scores, present, shares, strict=True):
-        if values is not None:
-            xp = backend_of(values).xp
-            if held is None:
-                total, mass = total + share * values, mass + share
-            else:
-                weight = share * xp.astype(held, values.dtype)[:, None]
-                total, mass = total + weight * xp.where(weight > 0, values, 0.0), mass + weight
-    return total / (mass if isinstance(mass, float) else xp.where(mass > 0, mass, 1.0))
-
-
 class ModuleNetwork:
     """The fitted network of one block, as found in `NGCANO.networks_`.
 

@@ -68,7 +68,7 @@ def curve_inputs(data: Dataset) -> list[Array]:
     """Per block (columns, points): even steps over each column's range, rounded for categories."""
     grids = []
     for schema, columns in zip(data.schema.blocks, study_blocks(data, own_rows(data)), strict=True):
-        grid = np.linspace(*columns.ranges.T, CURVE_POINTS, axis=1)
+        grid = np.linspace(columns.ranges[:, 0], columns.ranges[:, 1], CURVE_POINTS, axis=1)
         for column in schema.categories or ():
             grid[column] = grid[column].round()
         grids.append(grid)
@@ -76,7 +76,10 @@ def curve_inputs(data: Dataset) -> list[Array]:
 
 
 def _curves(grids: Sequence[Array], fits: Fits) -> list[Array]:
-    """Per block (B, columns, points, H): unit-variance outputs along each column, others at mean."""
+    """(B, columns, points, H) per block: outputs along each column, with the others at their means.
+
+    They are scaled for variates of unit variance, so that they do not depend on the rows' count.
+    """
     backend = fits.batch.layout.backend
     scale = backend.xp.sqrt(fits.batch.rows.total(backend))[:, None, None]
     curves = []

@@ -9,22 +9,33 @@ from xgcca.ngcano.holdout import (
     Trial,
     agreement,
     held_out_trial,
+    host_weights,
+    kurtosis,
     on_folds,
     split_rows,
     standard_error,
 )
-from xgcca.ngcano.training import Batch, Parameters, minimise, reweighted, settle_block_weights
+from xgcca.ngcano.training import (
+    Batch,
+    Parameters,
+    all_patterns,
+    minimise,
+    reweighted,
+    settle_block_weights,
+)
 from xgcca.solvers.network.members import choose, pick
 from xgcca.solvers.network.objective import Network, solve_heads
 from xgcca_backends import Array, to_host
 
-MOST_ROWS = 12_000
-LADDER = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
-RIDGE_LADDER = (1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3)
-RUNG_ITERATIONS = 12
-RENEWAL = 0.3
+_MOST_ROWS = 12_000
+_LADDER = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
+# Modules that span their few patterns can hardly overfit, and linear ones need far more decay.
+_PATTERN_LADDER = (1e-3, 1e-5)
+_RIDGE_LADDER = (1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3)
+_RUNG_ITERATIONS = 10
+_RENEWAL = 0.3
 # The networks replace linear GCCA only if they beat it by this many standard errors.
-EVIDENCE = 2.0
+_EVIDENCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -92,36 +103,63 @@ def select(
 ) -> Selection:
     """Choose the decay to add where `automatic` (B, K) is 1, and compare with `linear`."""
     n_members, n_rows = batch.decay.shape[0], batch.rows.n_rows
-    most = min(MOST_ROWS, batch.rows_that_fit())
+    most = min(_MOST_ROWS, batch.most_sample_rows)
     rows = slice(0, n_rows) if n_rows <= most else np.sort(batch.shuffled_rows(most))
     sample = batch.on_rows(rows)
     folds = split_rows(sample, None if groups is None else groups[rows], n_members)
     blueprints = batch.architecture.blueprints
-    narrow = (
-        2 * max(b.columns.with_ranks().coding.n_inputs for b in blueprints) < folds.n_units.min()
-    )
-    if any(not blueprint.is_linear for blueprint in blueprints):
-        ladder: tuple[float, ...] = LADDER
-    else:
+    widest = max(blueprint.columns.with_ranks().coding.n_inputs for blueprint in blueprints)
+    narrow = 2 * widest < (folds.n_units.min() if groups is None else sample.rows.n_rows)
+    ladder: tuple[float, ...]
+    if all(blueprint.is_linear for blueprint in blueprints):
         # The classical analyses are well defined without a penalty, unless a block is wide.
-        ladder, may_be_linear = (0.0,) if narrow else RIDGE_LADDER, False
-    strength, trial, parameters, path = _follow_path(sample, automatic, folds, ladder)
-    if isinstance(rows, np.ndarray) and len(rows) == most:
+        ladder, may_be_linear = (0.0,) if narrow else _RIDGE_LADDER, False
+    else:
+        ladder = _LADDER if all_patterns(batch.architecture) is None else _PATTERN_LADDER
+    strength, trial, network, path = _follow_path(sample, automatic, folds, ladder)
+    if sample.rows.n_rows == most:
         # A fixed prior on the weights is a decay in inverse proportion to the rows.
         strength = strength * most / n_rows
     is_linear, reference = np.zeros(n_members, bool), np.full(n_members, np.nan)
     linear = linear.on_rows(rows) if linear is not None and narrow else None
     if linear is not None:
-        on_training, network = _solve_linear(on_folds(linear, folds))
-        rival = held_out_trial(on_training, network, folds)
-        error = standard_error(trial.influence - rival.influence, folds)
-        full_rank = (to_host(network.mixing)[:, -1, -1] > 0).reshape(n_members, -1).any(axis=1)
-        is_linear = may_be_linear & full_rank & (trial.value - rival.value <= EVIDENCE * error)
+        rival, holds = _challenge(linear, trial, kurtosis(sample, network), folds)
+        is_linear = holds & may_be_linear
         reference, trial = rival.value, choose(is_linear, rival, trial)
     error = standard_error(trial.influence, folds)
     return Selection(
-        strength, is_linear, parameters, ladder, path, trial.value, error, reference, rows, linear
+        strength,
+        is_linear,
+        network.parameters,
+        ladder,
+        path,
+        trial.value,
+        error,
+        reference,
+        rows,
+        linear,
     )
+
+
+def _challenge(linear: Batch, challenger: Trial, tails: Array, folds: Folds) -> tuple[Trial, Array]:
+    """Linear GCCA's trial, and whether it holds its place, (B,) booleans.
+
+    Where either's variates have heavy tails (`tails` is the challenger's kurtosis), the agreement
+    of new rows will rest on values beyond any yet seen, which a linear map follows and a bounded
+    unit does not. The evidence must then be up to three times as strong.
+    """
+    batch, network = _solve_linear(on_folds(linear, folds))
+    trial = held_out_trial(batch, network, folds)
+    first = _first_folds(network, batch, folds)
+    evidence = _EVIDENCE * np.sqrt(np.clip(np.maximum(tails, kurtosis(linear, first)) / 3, 1, 9))
+    error = standard_error(challenger.influence - trial.influence, folds)
+    full_rank = to_host(first.mixing)[:, -1, -1] > 0
+    return trial, full_rank & (challenger.value - trial.value <= evidence * error)
+
+
+def _first_folds(network: Network, batch: Batch, folds: Folds) -> Network:
+    n_members, n_folds, _ = folds.training.shape
+    return pick(network, range(0, n_members * n_folds, n_folds), batch.layout.backend)
 
 
 def _solve_linear(batch: Batch) -> tuple[Batch, Network]:
@@ -134,8 +172,12 @@ def _solve_linear(batch: Batch) -> tuple[Batch, Network]:
 
 def _follow_path(
     batch: Batch, automatic: Array, folds: Folds, ladder: tuple[float, ...]
-) -> tuple[Array, Trial, Parameters, Array]:
-    """Descend the ladder until agreement falls. Returns the best rung, and the path."""
+) -> tuple[Array, Trial, Network, Array]:
+    """Descend the ladder until agreement stops rising. Returns the chosen rung, and the path.
+
+    A short run overfits less than the full one will, so a weaker decay must win by a standard
+    error.
+    """
     settings, backend = batch.settings, batch.layout.backend
     n_members, n_folds, _ = folds.training.shape
     copies = np.repeat(np.arange(n_members), n_folds).tolist()
@@ -143,25 +185,28 @@ def _follow_path(
     batch, automatic = on_folds(batch, folds), pick(automatic, copies, backend)
     problem, parameters = batch.problem(), start
     path: list[Array] = []
-    going = np.ones(n_members, bool)
+    going, rising = np.ones((2, n_members), bool)
     for rung in ladder:
         decay = batch.decay + rung * automatic
         problem = replace(problem, penalties=batch.architecture.penalties(decay, batch.forms))
         if path:
             # Units that a stronger decay has switched off or merged would never wake by themselves.
             parameters = tuple(
-                v + RENEWAL * first for v, first in zip(parameters, start, strict=True)
+                v + _RENEWAL * first for v, first in zip(parameters, start, strict=True)
             )
-        budgets = [RUNG_ITERATIONS] * len(copies)
+        budgets = [_RUNG_ITERATIONS] * len(copies)
         parameters = minimise(problem, parameters, "accelerated", budgets, 0.0)[0]
-        trial = held_out_trial(batch, solve_heads(problem, parameters), folds)
+        network = solve_heads(problem, parameters)
+        trial = held_out_trial(batch, network, folds)
         settings.say(f"penalty {rung:g}: held-out agreement {trial.value[0]:.4f}")
-        firsts = pick(parameters, range(0, len(copies), n_folds), backend)
+        firsts = _first_folds(network, batch, folds)
         if not path:
             strength, best, kept = np.full(n_members, rung), trial, firsts
         path.append(np.where(going, trial.value, np.nan))
-        better = going & (trial.value > best.value)
-        going &= trial.value >= best.value - standard_error(trial.influence - best.influence, folds)
+        error = standard_error(trial.influence - best.influence, folds)
+        better = going & (trial.value > best.value + error)
+        going &= (trial.value >= best.value - error) & (better | rising)
+        rising = better | (len(path) == 1)
         strength, best = np.where(better, rung, strength), choose(better, trial, best)
         kept = choose(backend.asarray(better), firsts, kept)
         if not going.any():
@@ -176,9 +221,7 @@ def report(selection: Selection, batch: Batch, network: Network) -> Validation:
     """For a batch of one. Training agreement is taken on the rows that the selection used."""
 
     def training_agreement(sample: Batch, fitted: Network) -> float:
-        weights = sample.rows.weights
-        weights = np.ones((1, sample.rows.n_rows)) if weights is None else to_host(weights)
-        return float(agreement(sample, fitted, weights)[0][0])
+        return float(agreement(sample, fitted, host_weights(sample))[0][0])
 
     linear_training = np.nan
     if selection.linear_batch is not None:

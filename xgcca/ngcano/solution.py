@@ -1,6 +1,5 @@
 """One fit: its checks, and the frozen record that the estimator keeps."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import own_rows, study_blocks
 from xgcca.ngcano.selection import Validation, report
 from xgcca.ngcano.settings import Settings
+from xgcca.solvers.linear.carroll import common_variates, orthonormaliser
 from xgcca.solvers.network.samples import matches
 from xgcca_backends import Array, map_over_rows, namespace, to_host
 
@@ -29,10 +29,14 @@ class Solution:
     """Tuples run over blocks."""
 
     scores: tuple[Array, ...]
+    to_variates: tuple[Array, Array]
+    """The centre (H,) and matrix (H, H) that turn the weighted mean of the scores into F."""
     modules: tuple[Module, ...]
     ranges: tuple[Array, ...]
     patterns: tuple[Array | None, ...]
     loadings: tuple[Array, ...]
+    ranks: tuple[int, ...]
+    n_constant: tuple[int, ...]
     eigenvalues: Array
     shares: tuple[float, ...]
     """The block weights, which sum to 1."""
@@ -50,15 +54,25 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution
         report_constant_columns(data.schema, block, studied.constant[0])
     (fits,), selection = fit_members(data, settings, rows, columns, [terms])
     _check(data, fits, terms)
-    count = len(columns)
+    count, eigenvalues = len(columns), fits.result.eigenvalues[0, :]
+    scores = tuple(_scores(data, k, fits.modules[k], columns[k]) for k in range(count))
+    shares = tuple(fits.by_block(fits.batch.layout.shares)[0].tolist())
+    if data.present is None:
+        to_variates = 0 * eigenvalues, data.backend.eye(settings.n_components) / eigenvalues
+    else:
+        # The solver's variates are orthonormal with each row weighted by the blocks that have it.
+        to_variates = orthonormaliser(common_variates(scores, data.present, shares), data.weights)
     return Solution(
-        tuple(_scores(data, k, fits.modules[k], columns[k]) for k in range(count)),
+        scores,
+        to_variates,
         tuple(fits.modules),
         tuple(studied.ranges for studied in columns),
         tuple(studied.patterns for studied in columns),
         tuple(loadings[0, ...] for loadings in fits.loadings),
-        fits.result.eigenvalues[0, :],
-        tuple(fits.by_block(fits.batch.layout.shares)[0].tolist()),
+        tuple(fits.by_block(fits.result.ranks)[0].tolist()),
+        tuple(int(studied.constant.sum()) for studied in columns),
+        eigenvalues,
+        shares,
         tuple(fits.by_block(fits.batch.decay)[0].tolist()),
         count * float(to_host(fits.result.network.loss)[0]),
         data.backend.asarray(count * np.array(fits.progress.histories[0])),
@@ -85,11 +99,10 @@ def _check(data: Dataset, fits: Fits, terms: Sequence[Terms]) -> None:
     if np.abs(between).max() < _NULL[fits.batch.layout.dtype]:
         warn("The blocks are exactly uncorrelated, so the variates are arbitrary.")
     if not fits.progress.converged[0]:
-        warnings.warn(
+        warn(
             f"NGCANO stopped at max_iter={settings.max_iter} before its loss settled. "
             "Raise max_iter or tol.",
             ConvergenceWarning,
-            stacklevel=6,
         )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from xgcca.inputs.sources import SelectedRows, select_rows
 from xgcca.ngcano.architecture import Architecture
 from xgcca.ngcano.columns import rows_in_play
 from xgcca.ngcano.settings import Settings
@@ -14,12 +15,15 @@ from xgcca.solvers.network.alternating import alternate
 from xgcca.solvers.network.members import SHARED, Progress, pick
 from xgcca.solvers.network.objective import Problem, finish
 from xgcca.solvers.network.samples import Held, Layout, Rows, Streamed, hold, tabulate
-from xgcca_backends import Array, free_memory, take_rows, working_bytes
+from xgcca_backends import HOST, Array, free_memory, is_resident, take_rows
 
 # Up to this many rows, all are in play from the start.
 _FEW_ROWS = 4000
-FIRST_STAGE, GROWTH = 1500, 3
-STALL = 1e-3
+_STAGES = tuple(1500 * 3**power for power in range(7))
+# The first stage ends below this gain per iteration: more would only fit its own rows.
+_FIRST_STALL = 3e-2
+# Samples that must be in memory have at most this many inputs, on any machine.
+_SAMPLE_CELLS = 1 << 23
 _MOST_TABLE_SIZE = 1024
 _ROBUST_ROUNDS, _ROBUST_ITERATIONS = 8, 5
 # A block without weight is still fitted to the variates, so that it has scores.
@@ -43,10 +47,31 @@ class Batch:
     def members(self, members: Sequence[int]) -> "Batch":
         return pick(self, members, self.layout.backend)
 
+    @property
+    def _row_cells(self) -> int:
+        return sum(group.n_modules * (group.sizes[0] + 1) for group in self.layout.groups)
+
+    @property
+    def most_sample_rows(self) -> int:
+        return max(_SAMPLE_CELLS // self._row_cells, 256)
+
+    def _can_hold(self, n_rows: int) -> bool:
+        """Memory decides only whether rows are held or streamed, which leaves the fit as it is."""
+        backend = self.layout.backend
+        if n_rows <= self.most_sample_rows:
+            return True
+        return backend.is_gpu and 8 * self._row_cells * n_rows <= free_memory(backend) // 4
+
     def on_rows(self, index: Array | slice) -> "Batch":
-        """The same fits on some of the rows, which are brought into the backend's memory."""
+        """The same fits on some of the rows, in the backend's memory if they are few enough."""
         backend, rows = self.layout.backend, self.rows
-        sources = tuple(take_rows(source, index, backend) for source in rows.sources)
+        if isinstance(index, slice) or self._can_hold(len(index)):
+            sources = tuple(take_rows(source, index, backend) for source in rows.sources)
+        else:
+            sources = tuple(
+                (SelectedRows if is_resident(source, HOST) else select_rows)(source, index)
+                for source in rows.sources
+            )
         if isinstance(index, slice):
             return replace(self, rows=replace(rows, sources=sources))
         take = partial(backend.xp.take, indices=backend.asarray(index))
@@ -56,36 +81,27 @@ class Batch:
 
     def shuffled_rows(self, size: int) -> Array:
         """Up to `size` of the rows that carry weight, in a seeded random order."""
-        rng = np.random.default_rng(self.settings.seed)
-        rows = self.rows.n_rows
-        if self.rows.weights is not None:
-            rows = rows_in_play(self.rows.weights, rows)
-        return rng.choice(rows, min(size, np.size(rows) if np.ndim(rows) else rows), replace=False)
-
-    def rows_that_fit(self) -> int:
-        """How many rows of one member may be held in memory."""
-        backend = self.layout.backend
-        room = working_bytes(backend)
-        row_bytes = 8 * sum(group.n_modules * (group.sizes[0] + 1) for group in self.layout.groups)
-        if row_bytes * self.rows.n_rows > room:
-            room = min(8 * room, free_memory(backend) // 8)
-        return max(room // row_bytes, 256)
+        rng, rows = np.random.default_rng(self.settings.seed), self.rows
+        if rows.weights is None:
+            return rng.choice(rows.n_rows, min(size, rows.n_rows), replace=False)
+        live = rows_in_play(rows.weights, rows.n_rows)
+        return rng.choice(live, min(size, len(live)), replace=False)
 
     def problem(self, probe: Held | None = None) -> Problem:
-        """On all rows. Its curvature comes from `probe`, or else from a first stage's rows."""
-        layout, n_rows, fitting = self.layout, self.rows.n_rows, self.rows_that_fit()
+        """On all rows. Its curvature comes from `probe`, or else from a sample of its own."""
+        layout, n_rows = self.layout, self.rows.n_rows
         sample: Held | Streamed
         if (patterns := all_patterns(self.architecture)) is not None:
-            sample = probe = tabulate(
-                layout, self.rows, list(map(layout.backend.asarray, patterns))
-            )
-        elif n_rows <= fitting:
+            known = list(map(layout.backend.asarray, patterns))
+            sample = probe = tabulate(layout, self.rows, known)
+        elif self._can_hold(n_rows):
             sample = hold(layout, self.on_rows(slice(0, n_rows)).rows)
-            probe = probe or (sample if n_rows <= _FEW_ROWS else None)
+            if probe is None and n_rows <= min(_FEW_ROWS, self.most_sample_rows):
+                probe = sample
         else:
             sample = Streamed(layout, self.rows, self.rows.total(layout.backend))
         if probe is None:
-            few = np.sort(self.shuffled_rows(min(FIRST_STAGE, fitting)))
+            few = np.sort(self.shuffled_rows(min(_STAGES[0], self.most_sample_rows)))
             probe = hold(layout, self.on_rows(few).rows)
         penalties = self.architecture.penalties(self.decay, self.forms)
         return Problem(layout, penalties, self.settings.n_components, sample, probe)
@@ -116,38 +132,27 @@ def train(batch: Batch, start: Parameters) -> tuple[Problem, Parameters, Progres
 
     The accelerated algorithm gets there through ever larger samples of the rows.
     """
-    settings, n_members = batch.settings, start[0].shape[0]
+    settings = batch.settings
+    budgets = [settings.max_iter] * start[0].shape[0]
     stages = _stages(batch)
     if not stages:
-        problem, budgets = batch.problem(), [settings.max_iter] * n_members
+        problem = batch.problem()
         return problem, *minimise(problem, start, settings.algorithm, budgets, settings.tol)
-    histories: list[list[float]] = [[] for _ in range(n_members)]
+    histories: list[list[float]] = [[] for _ in budgets]
     state: Parameters | Search = start
     probe = None
     for rows in [*stages, None]:
-        budgets = [settings.max_iter - len(history) for history in histories]
-        if rows is None:
-            problem, tol = batch.problem(probe), settings.tol
-        elif any(budgets):
-            problem = batch.on_rows(rows).problem(probe)
-            tol = max(settings.tol, STALL * (FIRST_STAGE / len(rows)) ** POWER)
-        else:
-            continue
-        if not any(budgets):
-            progress = Progress([], [False] * n_members)
-            break
-        state, progress = accelerate(problem, state, budgets, tol)
-        probe = problem.probe
-        for history, more in zip(histories, progress.histories, strict=True):
-            history += more
-        settings.say(
-            f"{len(histories[0])} iterations, {batch.rows.n_rows if rows is None else len(rows)} rows"
-        )
-    assert isinstance(state, Search)
-    return problem, state.network.parameters, Progress(histories, progress.converged)
-
-
-POWER = 1
+        problem = (batch if rows is None else batch.on_rows(rows)).problem(probe)
+        stall = 0.0 if rows is None else _FIRST_STALL * (_STAGES[0] / len(rows)) ** 2
+        state, progress = accelerate(problem, state, budgets, max(stall, settings.tol))
+        histories = [old + new for old, new in zip(histories, progress.histories, strict=True)]
+        budgets, probe = [settings.max_iter - len(history) for history in histories], problem.probe
+        parameters = state.network.parameters
+        if rows is not None:
+            settings.say(f"{len(histories[0])} iterations, on up to {len(rows):,} rows")
+            if not any(budgets):
+                return batch.problem(probe), parameters, Progress(histories, [False] * len(budgets))
+    return problem, parameters, Progress(histories, progress.converged)
 
 
 def _stages(batch: Batch) -> list[Array]:
@@ -159,12 +164,8 @@ def _stages(batch: Batch) -> list[Array]:
         or not any(group.n_parameters for group in batch.layout.groups)
     ):
         return []
-    rows = batch.shuffled_rows(min(batch.rows.n_rows // 2, batch.rows_that_fit()))
-    stages, size = [], FIRST_STAGE
-    while size <= len(rows):
-        stages.append(np.sort(rows[:size]))
-        size *= GROWTH
-    return stages
+    rows = batch.shuffled_rows(min(batch.rows.n_rows // 2, _STAGES[-1]))
+    return [np.sort(rows[:size]) for size in _STAGES if size <= len(rows)]
 
 
 def reweighted(batch: Batch, problem: Problem, parameters: Parameters) -> Batch:

@@ -13,13 +13,11 @@ from xgcca.solvers.network.curvature import Inverse, inverse_curvature
 from xgcca.solvers.network.members import Progress, choose, iterate
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import Network, Problem, gradients, solve_heads
-from xgcca_backends import Array
+from xgcca_backends import Array, inverse, namespace
 
-MEMORY = 20
-REFRESH = 10
-DAMPING = 1e-1
-DOWN, UP, LEAST = 0.8, 2.0, 1e-3
-SCALE = 1
+# Curvature changes fast in a network: a short memory and frequent refreshes measured best.
+_MEMORY, _REFRESH = 6, 5
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-1, 3e-3
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def _module_gradients(problem: Problem, vector: Array) -> list[Array]:
 
 def _precondition(problem: Problem, inverses: Sequence[Inverse | None], vector: Array) -> Array:
     parts = zip(problem.layout.groups, inverses, _module_gradients(problem, vector), strict=True)
-    return flatten([v if inverse is None else inverse.times(g, v) for g, inverse, v in parts])
+    return flatten([v if own is None else own.times(g, v) for g, own, v in parts])
 
 
 def _direction(problem: Problem, search: Search) -> Array:
@@ -78,20 +76,33 @@ def _direction(problem: Problem, search: Search) -> Array:
     products = steps @ changes.mT
     curvatures = xp.linalg.diagonal(products)[..., None]
     unused = xp.astype(curvatures == 0, xp.float64)
-    inverse = xp.linalg.inv(xp.triu(products) + unused * backend.eye(steps.shape[1]))
-    alphas = inverse @ (steps @ gradient)
+    solver = inverse(xp.triu(products) + unused * backend.eye(steps.shape[1]))
+    alphas = solver @ (steps @ gradient)
     middle = _precondition(problem, search.inverses, (gradient - changes.mT @ alphas)[..., 0])
-    if SCALE:
-        last = changes[:, -1, :]
-        size = xp.sum(last * _precondition(problem, search.inverses, last), axis=1, keepdims=True)
-        middle = middle * (curvatures[:, -1, :] + unused[:, -1, :]) / (size + unused[:, -1, :])
-    betas = inverse.mT @ (curvatures * alphas - changes @ middle[..., None])
+    last, absent = changes[:, -1, :], unused[:, -1, :]
+    size = xp.sum(last * _precondition(problem, search.inverses, last), axis=1, keepdims=True)
+    middle = middle * (curvatures[:, -1, :] + absent) / (size + absent)
+    betas = solver.mT @ (curvatures * alphas - changes @ middle[..., None])
     return middle + (steps.mT @ betas)[..., 0]
+
+
+def _gradient_change(search: Search, step: Array, gradient: Array) -> tuple[Array, Array]:
+    """The change over a step, and whether it is usable, (B, 1).
+
+    A step along which the loss hardly curves would make the next one huge. Powell's damping
+    blends in the change that the search foresaw, so that a fifth of that curvature is left.
+    """
+    xp = namespace(step)
+    change, expected = gradient - search.gradient, -search.length[:, None] * search.gradient
+    found, foreseen = (xp.sum(step * v, axis=1, keepdims=True) for v in (change, expected))
+    flat = (5 * found < foreseen) & (foreseen > 0)
+    blend = xp.where(flat, foreseen / 5 - found, 0.0) / xp.where(flat, foreseen - found, 1.0)
+    return change + blend * (expected - change), foreseen > 0
 
 
 def _step(problem: Problem, search: Search, iteration: int) -> Search:
     xp = problem.layout.backend.xp
-    if iteration % REFRESH == 0:
+    if iteration % _REFRESH == 0:
         inverses = tuple(
             inverse_curvature(problem, search.network, index, gradient, search.damping)
             if gradient.shape[-1]
@@ -103,26 +114,22 @@ def _step(problem: Problem, search: Search, iteration: int) -> Search:
     moves = zip(search.network.parameters, _by_group(problem, step), strict=True)
     trial, gradient = _evaluate(problem, [values + move for values, move in moves])
     accepted = trial.loss < search.loss
-    change = gradient - search.gradient
-    curvature = xp.sum(step * change, axis=1)
-    descent = -xp.sum(step * search.gradient, axis=1)
-    informative = (accepted & (curvature > 1e-3 * descent) & (descent > 0))[:, None]
+    change, informative = _gradient_change(search, step, gradient)
+    informative &= accepted[:, None]
 
     def remember(past: Array, new: Array) -> Array:
         return xp.concat([past[:, 1:, :], xp.where(informative, new, 0.0)[:, None, :]], axis=1)
 
     network, gradient = choose(accepted, (trial, gradient), (search.network, search.gradient))
-    if trial.loss.shape[0] == 1:
-        pass
     longer = 3 * search.length
-    damping = xp.where(accepted, DOWN * search.damping, UP * search.damping)
+    damping = xp.where(accepted, 0.8 * search.damping, 2 * search.damping)
     return Search(
         network,
         gradient,
         remember(search.steps, step),
         remember(search.changes, change),
         xp.where(accepted, xp.where(longer < 1, longer, 1.0), search.length / 3),
-        xp.where(damping > LEAST, damping, LEAST),
+        xp.where(damping > _LEAST_DAMPING, damping, _LEAST_DAMPING),
         search.inverses,
     )
 
@@ -138,8 +145,7 @@ def accelerate(
         memory, damping = (start.steps, start.changes), start.damping
     else:
         network, gradient = _evaluate(problem, start)
-        memory = (backend.zeros((n_members, MEMORY, gradient.shape[1])),) * 2
-        damping = backend.full((n_members,), DAMPING)
+        memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
+        damping = backend.full((n_members,), _FIRST_DAMPING)
     search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())
-    search, progress = iterate(_step, problem, search, budgets, tol)
-    return search, progress
+    return iterate(_step, problem, search, budgets, tol)

@@ -13,8 +13,11 @@ from itertools import pairwise
 from xgcca.solvers.network.modules import Group, backward, flatten, times_slope
 from xgcca.solvers.network.objective import Network, Problem, weighted
 from xgcca.solvers.network.samples import Piece, Sums
-from xgcca_backends import Array, backend_of, eigh, inner_products, namespace
+from xgcca_backends import Array, backend_of, eigh, inner_products, inverse, namespace
 
+# Up to this many weights, a module's exact curvature repays its inversion.
+_EXACT = 200
+_LEAST_CURVATURE = 1e-10
 # Beyond this many inputs, a layer's input factor keeps only the directions of a few rows.
 _FULL_FACTOR = 1024
 _FEW_ROWS = 128
@@ -134,16 +137,14 @@ Inverse = ExactInverse | KroneckerInverse
 
 
 def _is_exact(group: Group) -> bool:
-    return group.n_parameters <= (EXACT if group.squared is None else 800)
-
-
-EXACT = 200
+    """Kronecker factors cannot follow the squares and absent connections of ordinal columns."""
+    return group.n_parameters <= (_EXACT if group.squared is None else 4 * _EXACT)
 
 
 def curvature_size(sizes: Sequence[int], n_components: int, exact: bool) -> int:
     """About the cells of one module's curvature, and of a search's memory of it."""
     count = sum(units * (inputs + 1) for inputs, units in pairwise(sizes))
-    if exact or count <= EXACT:
+    if exact or count <= _EXACT:
         return (count + n_components * (sizes[-1] + 1)) ** 2 if count else 0
     return 16 * count + sum(min(size, _FULL_FACTOR) * size for size in sizes)
 
@@ -167,13 +168,9 @@ def inverse_curvature(
     hidden, cross, own = penalised(problem, index, parameters, gradient, parts)
     level = xp.sum(xp.linalg.diagonal(hidden) * group.free, axis=-1) / xp.sum(group.free, axis=-1)
     shift = (damping[:, None] * level + _LEAST_CURVATURE)[..., None, None]
-    own = own + HEAD * shift * backend.eye(own.shape[-1])
-    hidden = hidden - cross @ head_curvature(xp.linalg.inv(own), problem.n_components) @ cross.mT
-    return ExactInverse(xp.linalg.inv(hidden + shift * backend.eye(group.n_parameters)))
-
-
-HEAD = 1.0
-_LEAST_CURVATURE = 1e-10
+    own = own + shift * backend.eye(own.shape[-1])
+    hidden = hidden - cross @ head_curvature(inverse(own), problem.n_components) @ cross.mT
+    return ExactInverse(inverse(hidden + shift * backend.eye(group.n_parameters)))
 
 
 def _factors(piece: Piece, index: int, parameters: Array, head: Array) -> Sums:
@@ -216,11 +213,8 @@ def _kronecker_inverse(
         else:
             values, vectors = eigh(next(narrow))
         values = xp.concat([values, xp.ones_like(values[..., :1])], axis=-1)
-        shift = decay[..., :1, :1] + KRON * damping[:, None, None, None] * level
+        shift = decay[..., :1, :1] + damping[:, None, None, None] * level
         units.append(unit_vectors)
         inputs.append(xp.broadcast_to(vectors, (n_members, *vectors.shape[1:])))
         scales.append(1 / (xp.abs(unit_values[..., None] * values[..., None, :]) + shift))
     return KroneckerInverse(tuple(units), tuple(inputs), tuple(scales))
-
-
-KRON = 1.0

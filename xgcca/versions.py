@@ -26,14 +26,14 @@ def show_versions() -> None:
     System
     ...
     Backends
-      numpy         usable: ...
+      numpy            usable: ...
     """
     system = [("python", platform.python_version()), ("platform", platform.platform())]
     packages = [(name, _version(name)) for name in _PACKAGES.split()]
     for title, lines in [("System", system), ("Packages", packages), ("Backends", _backends())]:
         print(title)
         for name, text in lines:
-            print(f"  {name:<13} {text}")
+            print(f"  {name:<16} {text}")
 
 
 def _version(package: str) -> str:

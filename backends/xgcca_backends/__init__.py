@@ -15,7 +15,13 @@ from xgcca_backends.primitives import (
     solve_positive,
     synchronize,
 )
-from xgcca_backends.rows import defer_over_rows, is_distributed, map_over_rows, sum_over_rows
+from xgcca_backends.rows import (
+    defer_over_rows,
+    is_distributed,
+    keep_on_workers,
+    map_over_rows,
+    sum_over_rows,
+)
 from xgcca_backends.sources import Source, by_columns, is_resident, keep_on_device, take_rows
 from xgcca_backends.tanh import tanh_in_place, times_tanh_slope
 
@@ -37,6 +43,7 @@ __all__ = [
     "is_distributed",
     "is_resident",
     "keep_on_device",
+    "keep_on_workers",
     "map_over_rows",
     "matmul",
     "namespace",

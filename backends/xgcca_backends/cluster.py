@@ -60,6 +60,17 @@ def stacked(local_pass: LocalPass, sources: Sequence[Source], backend: Backend) 
     return arrays
 
 
+def persisted(sources: Sequence[Source]) -> list[Source]:
+    """The sources, with those in this process's memory sent to the workers, chunked to match."""
+    heights = _heights([source for source in sources if isinstance(source, da.Array)])
+    return [
+        da.from_array(source, (heights, *source.shape[1:]), name=False, asarray=False).persist()
+        if is_resident(source, backend_of(source))
+        else source
+        for source in sources
+    ]
+
+
 def _graph(
     local_pass: LocalPass, sources: Sequence[Source], backend: Backend
 ) -> tuple[Any, str, tuple[int, ...]]:

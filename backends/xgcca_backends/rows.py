@@ -66,6 +66,15 @@ def defer_over_rows(
     return tuple(cluster.stacked(local_pass, sources, backend))
 
 
+def keep_on_workers(sources: Sequence[Source]) -> Sequence[Source]:
+    """Before repeated passes on Dask, send in-memory sources, such as row weights, once."""
+    if not is_distributed(sources):
+        return sources
+    from xgcca_backends import cluster
+
+    return cluster.persisted(sources)
+
+
 def is_distributed(sources: Sequence[Source]) -> bool:
     """Whether a pass over these sources runs on Dask."""
     return any(map(compat.is_dask_array, sources))

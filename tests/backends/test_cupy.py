@@ -48,7 +48,7 @@ def test_auto_takes_the_gpu_only_for_large_jobs(gpu):
 
 def test_show_versions_lists_each_device(gpu, capsys):
     xgcca.show_versions()
-    assert f"{gpu!s:<13} usable: {device_names('cupy')[str(gpu)]}" in capsys.readouterr().out
+    assert f"{gpu!s:<16} usable: {device_names('cupy')[str(gpu)]}" in capsys.readouterr().out
 
 
 def test_host_rows_stream_on_a_second_stream(gpu):

@@ -255,6 +255,8 @@ def test_a_mode_of_length_one_changes_nothing(shape, axis, metric, tau):
 def test_rgcca_points_a_tensor_to_mgcca():
     with pytest.raises(ValueError, match=r"'a' is a tensor.*MGCCA"):
         xgcca.RGCCA().fit(arrays() | {"a": np.ones((60, 2, 2))})
+    with pytest.raises(ValueError, match=r"'response' is a tensor.*MGCCA"):
+        xgcca.RGCCA().fit(arrays(), np.ones((60, 2, 2)))
 
 
 @estimators("RGCCA", "MGCCA", "NGCANO")
@@ -266,12 +268,17 @@ def test_the_iteration_cap_is_reported(make):
     assert model.summary().facts["converged"].startswith("NO")
 
 
+class HugeFile:
+    shape, dtype = (10**6, 10**6), np.dtype(np.float64)
+
+    def __getitem__(self, key):
+        pytest.fail("The data were read before the fit was refused.")
+
+
 @every_estimator_with_weights
 def test_a_fit_that_cannot_fit_in_memory_is_refused_at_once(make):
-    # These take no memory, and any pass over their 10¹² cells would not end.
-    huge = np.broadcast_to(np.arange(1e6), (10**6, 10**6))
     with pytest.raises(ValueError, match=r"needs about [\d.,]+ [GT]iB.*\. \w+"):
-        make(tau=0.5).fit([huge, huge.T])
+        make(tau=0.5).fit([HugeFile(), HugeFile()])
 
 
 def test_a_network_that_cannot_fit_in_memory_is_refused_at_once():

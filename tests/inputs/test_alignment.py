@@ -115,6 +115,11 @@ def test_the_row_dimension_is_the_one_that_the_tensors_share():
     assert_allclose(scores[0], scores[1])
 
 
+def test_scores_can_be_the_input_of_another_model():
+    model = RowSums().fit(RowSums().fit([TENSOR, TENSOR]).scores_)
+    assert model._by_variable(0, np.ones((2, 2))).dims == ("input_component", "component")
+
+
 def test_repeated_column_names_are_taken_only_in_the_same_order():
     twice = A.set_axis(["x", "x", "z"], axis=1)
     model = RowSums().fit([twice, B])

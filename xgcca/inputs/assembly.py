@@ -1,9 +1,10 @@
 """The input layer's two entrances: training rows, and new rows for a fitted schema."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -74,9 +75,9 @@ def read_training(given: Given, options: Options) -> Dataset:
         raise ValueError(f"missing={rule!r} is unknown. Use 'raise', 'mean', 'drop' or 'mask'.")
     items, keyed = unpack(given.blocks)
     blocks = {name: read_block(item, f"block {name!r}") for name, item in items.items()}
-    _check_blocks(blocks, options.accepts_tensors)
     if given.y is not None:
         blocks[_outcome_name(blocks, keyed, options.response)] = read_outcome(given.y)
+    _check_blocks(blocks, options.accepts_tensors)
     table = _match_rows(blocks, given, _JOINS[rule])
     if rule == "drop":
         table = _drop_incomplete_rows(table)
@@ -186,10 +187,11 @@ def _position(response: Any, schema: Schema) -> int | None:
     if response is None:
         return None
     names = block_names(schema)
-    if response in names and not isinstance(response, bool):
-        return names.index(response)
-    if type(response) is not bool and response in range(-len(names), len(names)):
-        return int(response) % len(names)
+    if isinstance(response, Hashable) and not isinstance(response, bool):
+        if response in names:
+            return names.index(response)
+        if isinstance(response, Integral) and -len(names) <= int(response) < len(names):
+            return int(response) % len(names)
     raise ValueError(
         f"response={response!r} is neither the name nor the position of one of the blocks "
         f"{some(names, len(names), limit=20)}."

@@ -268,7 +268,8 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
         name = column_label(schema, column)
         if column in schema.ordinal:
             ordinal[len(names)] = categories[column]
-        names.append(name if code < 0 else f"{name}={categories[column][code]}")
+        prefix = "" if schema.coordinates is None and schema.shape == (1,) else f"{name}="
+        names.append(name if code < 0 else f"{prefix}{categories[column][code]}")
     return replace(
         schema,
         shape=(len(names),),

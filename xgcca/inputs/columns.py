@@ -53,7 +53,8 @@ def order_columns(
     if sizes != schema.shape:
         raise ValueError(
             f"Each row of {place(schema)} has the shape {shape}, but had {schema.shape} in "
-            "training. Pass the same columns, with the blocks in the same order."
+            "training. Pass the same columns, with the blocks in the same order; a single row "
+            "needs its row axis too, as in block[:1]."
         )
     if all(order is None for order in orders):
         return block

@@ -21,12 +21,15 @@ from xgcca.inputs.sources import map_rows
 from xgcca_backends import HOST, Array, Source, require_memory, take_rows
 
 _MAX_FACTORS = 32
-_MAX_ITERATIONS = 50
+_MIN_ITERATIONS, _MAX_ITERATIONS = 4, 50
 _TOLERANCE = 1e-2
 # The model is fitted on a sample of about this many cells, within these numbers of rows.
 _SAMPLE_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 200, 4000
 # As a share of a column's variance. Without a floor, one column could claim to be a factor.
 _LEAST_NOISE = 1e-4
+_BORROWED_ROWS = 4
+# Products of loadings are formed for this many cells at a time.
+_CELLS_AT_ONCE = 1024
 
 
 def fit_imputer(source: Source, schema: BlockSchema, weights: Array, means: Array) -> Imputer:
@@ -88,7 +91,7 @@ def _factor_model(
     # Filled cells carry no noise, which lowers the edge; the root leaves a margin.
     edge = (1 + np.sqrt(width / n)) ** 2 * np.sqrt(counts.mean() / n)
     axes = np.random.default_rng(0).standard_normal((width, min(width, _MAX_FACTORS)))
-    for iteration in range(_MAX_ITERATIONS):
+    for iteration in range(1, _MAX_ITERATIONS + 1):
         shift = shares @ cells
         centred = cells - shift
         # One step of subspace iteration for each step of the filling.
@@ -103,20 +106,22 @@ def _factor_model(
         cells[gaps] += moved
         centred -= fitted
         centred[gaps] = 0.0
-        unexplained = weights @ np.square(centred, out=centred) + counts * noise**2 * (
-            axes**2 @ gain
-        )
-        # Each column borrows a few rows' worth of the mean noise, and pays for its loadings.
-        freedom = np.maximum(counts - 1 - gain.sum(), 1.0)
-        variance = (unexplained + 4 * unexplained.sum() / freedom.sum()) / (freedom + 4)
-        previous, noise = noise, np.sqrt(np.where(fixed_noise, 1, variance.clip(_LEAST_NOISE)))
-        drift = np.sqrt(shares[gaps[0]] @ moved**2 / max(shares[gaps[0]].sum(), 1e-300))
-        if (
-            iteration > 2
-            and max(drift / noise.mean(), np.abs(noise / previous - 1).mean()) < _TOLERANCE
-        ):
+        # The factors' own uncertainty is unexplained too.
+        squares = weights @ np.square(centred, out=centred) + counts * noise**2 * (axes**2 @ gain)
+        updated = np.where(fixed_noise, 1.0, _noise(squares, counts - 1 - gain.sum()))
+        drift = np.sqrt(np.average(moved**2, weights=shares[gaps[0]])) if moved.size else 0.0
+        change = max(drift / updated.mean(), np.abs(updated / noise - 1).mean())
+        if iteration == _MAX_ITERATIONS or (iteration >= _MIN_ITERATIONS and change < _TOLERANCE):
             break
-    return shift, previous, axes[:, signal > 0] * np.sqrt(signal[signal > 0])
+        noise = updated
+    return shift, noise, axes[:, signal > 0] * np.sqrt(signal[signal > 0])
+
+
+def _noise(squares: Array, freedom: Array) -> Array:
+    """Each column's standard deviation, with a few rows' worth of the common one mixed in."""
+    freedom = np.maximum(freedom, 1.0)
+    borrowed = _BORROWED_ROWS * squares.sum() / freedom.sum()
+    return np.sqrt(np.maximum((squares + borrowed) / (freedom + _BORROWED_ROWS), _LEAST_NOISE))
 
 
 def impute(source: Source, schema: BlockSchema, imputer: Imputer) -> Source:
@@ -129,8 +134,9 @@ def _impute_chunk(
     schema: BlockSchema, indicators: Indicators | None, imputer: Imputer, chunk: Array
 ) -> Array:
     result = np.array(chunk, order="C").reshape(len(chunk), -1)
-    rows = np.isnan(result).any(axis=1)
-    cells = result[rows]
+    gaps = np.isnan(result)
+    rows = gaps.any(axis=1)
+    cells, gaps = result[rows], gaps[rows]
     expected = _expected(cells if indicators is None else indicators.expand(cells), imputer)
     if indicators is not None:
         starts = np.searchsorted(indicators.columns, np.arange(cells.shape[1]))
@@ -140,18 +146,25 @@ def _impute_chunk(
                 expected[:, column] = shares[:, starts[column] :][:, :count].argmax(axis=1)
     for column, labels in (schema.categories or {}).items():
         expected[:, column] = expected[:, column].round().clip(0, len(labels) - 1)
-    result[rows] = np.where(np.isnan(cells), expected, cells)
+    np.copyto(cells, expected, where=gaps)
+    result[rows] = cells
     return result.reshape(chunk.shape)
 
 
 def _expected(cells: Array, imputer: Imputer) -> Array:
     """Every cell's mean under the model, given the observed cells of its row."""
-    loadings, observed = imputer.loadings, ~np.isnan(cells)
-    n_factors = loadings.shape[1]
-    evidence = np.where(observed, (cells - imputer.centre) / imputer.noise, 0.0) @ loadings
-    precision = np.empty((len(cells), n_factors, n_factors))
-    counted = observed.astype(np.float64)
-    for factor in range(n_factors):
-        precision[:, factor] = counted @ (loadings * loadings[:, [factor]])
-    factors = np.linalg.solve(precision + np.eye(n_factors), evidence[..., None])[..., 0]
-    return imputer.centre + (factors @ loadings.T) * imputer.noise
+    loadings, gaps = imputer.loadings, np.isnan(cells)
+    width, n_factors = loadings.shape
+    centred = cells - imputer.centre
+    centred[gaps] = 0.0
+    evidence = centred @ (loadings / imputer.noise[:, None])
+    precision = np.eye(n_factors) + loadings.T @ loadings
+    for start in range(0, width, _CELLS_AT_ONCE):
+        part = loadings[start : start + _CELLS_AT_ONCE]
+        products = (part[:, :, None] * part[:, None, :]).reshape(len(part), n_factors**2)
+        lost = gaps[:, start : start + _CELLS_AT_ONCE].astype(np.float64) @ products
+        precision = precision - lost.reshape(len(cells), n_factors, n_factors)
+    factors = np.linalg.solve(precision, evidence[..., None])[..., 0]
+    expected = np.matmul(factors, loadings.T * imputer.noise, out=centred)
+    expected += imputer.centre
+    return expected

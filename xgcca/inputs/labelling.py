@@ -57,7 +57,7 @@ def frame_of(
     """A matrix in the labelled type of the library `kind`."""
     values = array if compat.is_dask_array(array) else to_host(array).copy()
     if kind == "xarray":
-        return _xarray(values, (row_dimension, "component"), (index, columns))
+        return _xarray(values, (row_dimension,), (index, columns))
     if kind == "pandas":
         return import_module("pandas").DataFrame(values, index=index, columns=columns, copy=False)
     return nw.from_numpy(values, list(columns), backend=kind).to_native()  # type: ignore[arg-type]
@@ -65,6 +65,8 @@ def frame_of(
 
 def _xarray(values: Array, dimensions: Sequence[str], labels: Sequence[Any]) -> Any:
     pandas = import_module("pandas")
+    # The input may itself be scores, and the last dimension has taken their name.
+    dimensions = [*("input_component" if d == "component" else d for d in dimensions), "component"]
     result = import_module("xarray").DataArray(values, dims=dimensions)
     for dimension, along in zip(dimensions, labels, strict=True):
         if isinstance(along, pandas.MultiIndex):
@@ -132,7 +134,7 @@ def _labelled(array: Array, block: Any, kind: str | None, origin: Origin, rank: 
         return plain(array, origin)
     columns = component_names(array.shape[-1], rank)
     if kind == "xarray":
-        dimensions = (*(block.dimensions or ("variable",)), "component")
+        dimensions = block.dimensions or ("variable",)
         labels = (*(block.coordinates or (None,) * len(block.shape)), columns)
         return _xarray(to_host(array).copy(), dimensions, labels)
     (names,) = _along(block)

@@ -130,8 +130,7 @@ def _read_array(item: Any, where: str) -> Block:
     source = as_source(item, where)
     if len(source.shape) == 0:
         raise ValueError(
-            f"There is a single value in {where}, where rows are needed. Pass a list or a dict "
-            "of blocks, each with one row per individual."
+            f"There is a single value in {where}, where one row per individual is needed."
         )
     if not all(isinstance(size, int | np.integer) for size in source.shape):
         raise ValueError(f"The shape of {where} is unknown. Call its compute_chunk_sizes().")
@@ -159,6 +158,8 @@ def as_source(item: Any, where: str) -> Source:
     if hasattr(item, "to_memory") and hasattr(item, "format"):
         return BackedSparse(item)
     if compat.is_torch_array(item):
+        if item.layout != sys.modules["torch"].strided:
+            raise TypeError(f"The tensor in {where} is sparse. Pass a SciPy sparse matrix instead.")
         return item.detach()
     if hasattr(item, "shape") and hasattr(item, "dtype"):
         return item

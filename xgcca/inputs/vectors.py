@@ -13,7 +13,7 @@ from xgcca_backends import HOST, Array, take_rows, to_host
 
 def read_outcome(y: Any) -> Block:
     """`y` as a block: numbers stay numbers; text, booleans and categoricals are classes."""
-    block = read_block(y, "y")
+    block = replace(read_block(y, "y"), serials=())
     if (
         block.values.shape[1:] == (1,)
         and "bool" in str(getattr(y, "dtype", block.values.dtype)).lower()

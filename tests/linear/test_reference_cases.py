@@ -102,11 +102,12 @@ def check(case, model, new_blocks=None):
             close(sign * weights, block["a"][h])
             close(sign * rows(model.scores_[j])[h, :50], block["Y"][h])
             close(model.tau_[j][h], expected["tau"][h][j])
-            close(model.explained_variance_[j][h], block["ave"][h])
-            close(model.added_explained_variance_[j][h], block["ave_corrected"][h])
+            if block["ave"] is not None:
+                close(model.explained_variance_[j][h], block["ave"][h])
+                close(model.added_explained_variance_[j][h], block["ave_corrected"][h])
             if block["astar"] is not None and (h == 0 or name not in FIRST_ROTATION_ONLY):
                 close(sign * rows(model.rotations_[j])[h], block["astar"][h])
-            if new_scores:
+            if block["Y_new"] is not None:
                 close(sign * rows(new_scores[j])[h, :50], block["Y_new"][h])
             if block["factors"] is not None and len(block["factors"][h][0]) == 1:
                 factors = [rows(factor)[h] for factor in model.factors_[j]]

@@ -44,6 +44,6 @@ def seed_of(random_state: Any) -> int:
         not isinstance(random_state, Integral) or int(random_state) < 0
     ):
         raise ValueError(
-            f"random_state must be None, a whole number from 0, or a NumPy generator, not {random_state!r}."
+            f"random_state is {random_state!r}. Use None, a whole number from 0, or a generator."
         )
     return int(random_state or 0)

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 from xgcca.base import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
+from xgcca.inputs.messages import warn
 from xgcca.linear.checks import as_list, number_within, whole_number
 from xgcca.linear.shared import (
     LinearEstimator,
     batch_scorer,
     has_constant_columns,
+    listed,
     prepared_for_fit,
     refuse_saturated,
     rows_of,
@@ -32,7 +34,7 @@ from xgcca.solvers.linear.carroll import (
 from xgcca.solvers.linear.preprocessing import Prepared, Scaling, prepare, prepare_rows
 from xgcca.solvers.linear.scatter import Scatter
 from xgcca.solvers.linear.scoring import ScoreMap
-from xgcca_backends import Array, read
+from xgcca_backends import Array, namespace, read
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     scores_ : per block, (n, n_components)
         Each block's best approximation of the variates.
     weights_, loadings_ : per block, (p, n_components)
-    mean_, scale_
+    block_weights_, mean_, scale_
 
     Examples
     --------
@@ -177,6 +179,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
                 f"n_components is {plan.n_components}, but all the blocks together have rank "
                 f"{rank}: a further component would be rounding noise. Ask for fewer."
             )
+        if read(result.is_unrelated)[0]:
+            warn("The blocks are exactly uncorrelated, so the variates are arbitrary.")
         scores = [own[0, ...] for own in scores_of(result.score_map, data)]
         mean = common_variates(scores, data.present, plan.block_weights)
         eigenvalues = result.eigenvalues[0, :]
@@ -247,9 +251,15 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
+
+        def explained(loadings: Array) -> Array:
+            return namespace(loadings).mean(loadings[0, ...] ** 2, axis=1)
+
         return [
-            ("eigenvalues", ", ".join(f"{value:.4g}" for value in read(solution.eigenvalues))),
+            ("eigenvalues", listed(solution.eigenvalues, ".4g")),
+            ("explained variance", *(listed(explained(own), ".1%") for own in solution.loadings)),
             ("rank", *map(str, solution.block_ranks)),
+            *self._constant_column_facts(),
             ("weight", *(f"{weight:.3g}" for weight in solution.block_weights)),
         ]
 
@@ -263,8 +273,14 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     @property
     def eigenvalues_(self) -> Array:
-        """(n_components,): of the mean projector. With τ = 0, 1 means perfect agreement."""
+        """(n_components,): of the mean projector. With τ = 0 they lie between 0 and 1."""
         return self._plain(self._solution.eigenvalues)
+
+    @property
+    def block_weights_(self) -> Any:
+        """Per block, its weight, scaled to a mean of 1."""
+        weights = self._solution.block_weights
+        return self._per_block([weight * len(weights) for weight in weights])
 
     @property
     def weights_(self) -> Any:

@@ -110,7 +110,7 @@ class MGCCA(RGCCA):
 
     @property
     def factors_(self) -> Any:
-        """Per block and mode, (p_mode, n_components · rank), with the terms of a component together.
+        """Per block and mode, (p_mode, n_components · rank), a component's terms together.
 
         Modes come in a list, or in a dict by dimension for xarray input. Each factor has length 1
         in its mode's metric.

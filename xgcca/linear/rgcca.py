@@ -11,8 +11,8 @@ from xgcca.inputs.dataset import Missing
 from xgcca.linear import refits
 from xgcca.linear.methods import SECOND_IS_RESPONSE, named_method
 from xgcca.linear.settings import Plan, plan
-from xgcca.linear.shared import LinearEstimator, prepared_for_fit, rows_of, solving
-from xgcca.linear.solution import Solution, solution_of
+from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, rows_of, solving
+from xgcca.linear.solution import BlockSolution, Solution, solution_of
 from xgcca.replicates import Replicates
 from xgcca.solvers.linear.component import Optimum
 from xgcca.solvers.linear.fit import fit
@@ -216,9 +216,6 @@ class RGCCA(LinearEstimator[Solution]):
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
 
-        def listed(values: Array, form: str = ".3g") -> str:
-            return ", ".join(format(value, form) for value in read(values))
-
         def counted(weights: Array) -> str:
             return listed(namespace(weights).count_nonzero(weights[0, ...], axis=1), "d")
 
@@ -229,6 +226,8 @@ class RGCCA(LinearEstimator[Solution]):
             ("tau", *(listed(block.tau) for block in solution.blocks)),
             ("explained variance", *(listed(b.added_explained, ".1%") for b in solution.blocks)),
             ("non-zero weights", *map(counted, self._all_weights())),
+            ("rank", *map(_rank_in_words, solution.blocks)),
+            *self._constant_column_facts(),
         ]
         if solution.n_starts > 1:
             facts.append(
@@ -338,6 +337,12 @@ class RGCCA(LinearEstimator[Solution]):
 def _side_by_side(parts: list[Any]) -> list[Array]:
     """The superblock's array, in a list that is empty if there is no superblock."""
     return [] if parts[0] is None else [namespace(parts[0]).concat(parts, axis=-1)]
+
+
+def _rank_in_words(block: BlockSolution) -> str:
+    if block.factors is not None and len(block.factors) > 2:
+        return f"{block.factors[0].shape[1] // block.tau.shape[0]} (weights)"
+    return "" if block.rank is None else str(block.rank)
 
 
 def _report(optimum: Optimum) -> None:

@@ -322,6 +322,7 @@ def _scalings(
                 int(ddof),
                 bool(data.gaps and data.gaps[j]),
                 min(taus),
+                min(taus) < 1 and not blocks.is_tensor[j],
             )
         )
     return tuple(scalings)

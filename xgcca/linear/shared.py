@@ -28,7 +28,7 @@ from xgcca.solvers.linear.preprocessing import (
 )
 from xgcca.solvers.linear.scatter import Rows, Scatter
 from xgcca.solvers.linear.scoring import ScoreMap
-from xgcca_backends import Array, backend_of, namespace, read
+from xgcca_backends import Array, backend_of, namespace, read, to_host
 
 
 class HasScoreMap(Protocol):
@@ -94,11 +94,11 @@ def has_constant_columns(prepared: Prepared, besides: ScoreMap | None = None) ->
 
 
 def refuse_saturated(data: Dataset, block: int, rank: float, free_rows: float) -> None:
-    """A block that spans every centred vector matches any target exactly when τ = 0."""
+    """With τ = 0, a block that spans every centred vector matches any target."""
     if rank >= free_rows:
         raise ValueError(
-            f"With tau=0, {describe(data.schema, block)} has rank {rank:.0f} on {free_rows + 1:.0f} "
-            "rows, so a correlation of 1 is guaranteed whatever the data. Set its tau above 0."
+            f"With tau=0, a correlation of 1 is guaranteed, because {describe(data.schema, block)} "
+            f"has rank {min(rank, free_rows):.0f} on {free_rows + 1:.0f} rows. Set tau above 0."
         )
 
 
@@ -126,6 +126,10 @@ def single_scores(score_map: ScoreMap, data: Dataset) -> tuple[Any, ...]:
         None if scores is None else data.backend.asarray(scores[0, ...], data.dtype)
         for scores in scores_of(score_map, data)
     )
+
+
+def listed(values: Array, form: str = ".3g") -> str:
+    return ", ".join(format(value, form) for value in read(values))
 
 
 class LinearEstimator(MultiblockEstimator[Solution]):
@@ -210,6 +214,11 @@ class LinearEstimator(MultiblockEstimator[Solution]):
             n * width if any(data.gaps or ()) else min(n, 6 * width) * width if n_scores < n else 0
         )
         return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(widths))
+
+    def _constant_column_facts(self) -> list[tuple[str, ...]]:
+        scales = [to_host(block.standardiser.scale) for block in self._solution.score_map.blocks]
+        counts = [int((scale == 0).sum()) for scale in scales]
+        return [("constant columns", *map(str, counts))] if any(counts) else []
 
     def _standardisers(self, part: Callable[[Any], Array]) -> Any:
         maps = self._solution.score_map.blocks

@@ -31,6 +31,8 @@ class BlockSolution:
     added_explained: Array
     factors: tuple[Array, ...] | None
     """Each real mode's (1, H·R, p_i), and then the terms' weights (1, H·R, 1)."""
+    rank: int | None
+    """Of the block, where the fit had to find it."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def solution_of(
             share.share[0, :],
             share.added_share[0, :],
             block.factors and tuple(part[:, : count * spec.rank, :] for part in block.factors),
+            None if block.rank is None else int(read(block.rank)[0]),
         )
         for block, share, count, spec in zip(
             fit.blocks, shares, problem.n_components, problem.specs[0], strict=True

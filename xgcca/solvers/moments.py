@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 
-from xgcca_backends import Array, Backend, Source, namespace, read, sum_over_rows, take_rows
+from xgcca_backends import (
+    Array,
+    Backend,
+    Source,
+    backend_of,
+    namespace,
+    read,
+    sum_over_rows,
+    take_rows,
+)
 
 # A variance this far below the mean square about the origin is rounding error.
 _CONSTANT = 1e-13
@@ -42,15 +51,12 @@ def column_moments(
     """Moments under each row of `weights` (B, n). With `gaps`, NaN cells are left out."""
     xp = backend.xp
     n_rows, width = source.shape[0], prod(source.shape[1:])
-    if weights is None:
-        weights = backend.full((1, n_rows), 1.0)
-        rows = spread_rows(n_rows, None)
-    else:
-        rows = spread_rows(n_rows, weights)
+    rows = spread_rows(n_rows, weights)
 
     def sums_about(origin: Array) -> tuple[Array, ...]:
         function = partial(_sums, origin=origin, gaps=gaps)
-        return sum_over_rows(function, [source, weights.mT], backend, row_bytes=24 * width)
+        sources = [source, None if weights is None else weights.mT]
+        return sum_over_rows(function, sources, backend, row_bytes=24 * width)
 
     if gaps:
         count, total, _ = sums_about(backend.zeros((width,)))
@@ -100,9 +106,9 @@ def shifted(chunk: Array, origin: Array | None, dtype: Array) -> Array:
     return xp.astype(chunk, dtype, copy=False)
 
 
-def _sums(chunk: Array, weights: Array, *, origin: Array, gaps: bool) -> tuple[Array, ...]:
+def _sums(chunk: Array, weights: Array | None, *, origin: Array, gaps: bool) -> tuple[Array, ...]:
     xp = namespace(chunk)
-    weights = weights.mT
+    weights = backend_of(chunk).full((1, chunk.shape[0]), 1.0) if weights is None else weights.mT
     values = shifted(chunk, origin, xp.float64)
     if gaps:
         missing = xp.isnan(values)

@@ -5,7 +5,7 @@ from dataclasses import is_dataclass
 from math import prod
 from typing import Any, TypeVar
 
-from xgcca_backends import Array, eigh, namespace
+from xgcca_backends import Array, eigh, matmul, namespace
 
 T = TypeVar("T")
 
@@ -15,11 +15,11 @@ TINY = 1e-300
 def product(vectors: Array, matrices: Array) -> Array:
     """(D, …, a) times (D, a, b). A shared matrix meets all the vectors in one product."""
     if vectors.ndim == 3 and (vectors.shape[0] == 1 or matrices.shape[0] > 1):
-        return vectors @ matrices
+        return matmul(vectors, matrices)
     xp = namespace(vectors)
     members = vectors.shape[0] if matrices.shape[0] > 1 else 1
     flat = xp.reshape(vectors, (members, prod(vectors.shape[:-1]) // members, vectors.shape[-1]))
-    return xp.reshape(flat @ matrices, (-1, *vectors.shape[1:-1], matrices.shape[-1]))
+    return xp.reshape(matmul(flat, matrices), (-1, *vectors.shape[1:-1], matrices.shape[-1]))
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -34,7 +34,8 @@ def norm(vectors: Array) -> Array:
 
 def unit(vectors: Array) -> Array:
     """Vectors of length 1. A zero vector stays zero."""
-    return vectors / (norm(vectors) + TINY)
+    xp = namespace(vectors)
+    return vectors / (xp.sqrt(xp.vecdot(vectors, vectors)) + TINY)[..., None]
 
 
 def reciprocal(values: Array, keep: Array | None = None) -> Array:

@@ -15,7 +15,7 @@ from xgcca.solvers.linear.preprocessing import Prepared
 from xgcca.solvers.linear.scoring import BlockMap, ScoreMap
 from xgcca.solvers.linear.signs import leading_sign
 from xgcca.solvers.linear.spectrum import spectrum
-from xgcca_backends import Array, backend_of, cholesky, gram, namespace
+from xgcca_backends import Array, backend_of, cholesky, gram, inverse, namespace
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class CarrollFit:
     rank: Array
     """(D,): of all the blocks together."""
     block_ranks: tuple[Array, ...]
+    is_unrelated: Array
+    """(D,): the blocks' first scores are exactly uncorrelated."""
 
     def loadings(self, prepared: Prepared) -> list[Array]:
         """(D, H, p) per block."""
@@ -55,7 +57,14 @@ def carroll(
     """`block_weights` sum to 1."""
     xp = namespace(blocks[0].basis)
     eigenvalues, variates, rank = _integrate([b.basis for b in blocks], block_weights, n_components)
-    weights = [block.weights((product(variates, block.basis.mT),)) for block in blocks]
+    coordinates = [product(variates, block.basis.mT) for block in blocks]
+    weights = [block.weights((own,)) for block, own in zip(blocks, coordinates, strict=True)]
+    firsts = join(
+        [product(own[:, :1, :], b.basis) for b, own in zip(blocks, coordinates, strict=True)],
+        axis=1,
+    )
+    products = xp.abs(firsts @ firsts.mT)
+    is_unrelated = xp.sum(products, axis=(1, 2)) <= (1 + 1e-13) * xp.linalg.trace(products)
     lengths = [operator.deviation[:, None, :] for operator in prepared.operators]
     sign = leading_sign(join([w * own for w, own in zip(weights, lengths, strict=True)], axis=-1))
     maps = []
@@ -65,7 +74,9 @@ def carroll(
         own = sign * own / xp.sqrt(divisor)[:, :, None]
         maps.append(BlockMap(standardiser, own, own))
     ranks = tuple(block.spectrum.rank for block in blocks)
-    return CarrollFit(eigenvalues, sign * variates, ScoreMap(tuple(maps)), rank, ranks)
+    return CarrollFit(
+        eigenvalues, sign * variates, ScoreMap(tuple(maps)), rank, ranks, is_unrelated
+    )
 
 
 def _integrate(
@@ -112,7 +123,7 @@ def orthonormaliser(variates: Array, weights: Array | None) -> tuple[Array, Arra
     weights = xp.ones_like(variates[:, 0]) if weights is None else weights
     centre = weights @ variates / xp.sum(weights)
     factor = cholesky(gram((variates - centre) * xp.sqrt(weights)[:, None]))[0]
-    return centre, xp.linalg.inv(factor).mT
+    return centre, inverse(factor).mT
 
 
 def stepwise_bases(

@@ -105,7 +105,7 @@ def _start(
     design = Design.of(problem.scheme, connection, lengths)
     if not problem.scheme.is_even:
         signed = [j for j, spec in enumerate(problem.specs[component]) if spec.is_signed]
-        scores = scores * aligned_signs(scores, connection * design.stretch, (signed or [0])[0])
+        scores = scores * aligned_signs(scores, design.links, (signed or [0])[0])
     return Iterate(scores, coefficients, design.criterion(scores)), design
 
 

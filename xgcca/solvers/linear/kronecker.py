@@ -7,6 +7,7 @@ separable estimate, which puts τ inside each K_i). An update visits each mode o
 Coefficients are the factors, each (D, S, R, p_i), and then λ, (D, S, R, 1).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -83,6 +84,15 @@ class Kronecker:
     @property
     def is_exact(self) -> bool:
         return not self.spec.separable and self.spec.tau != (1.0,)
+
+    @property
+    def inverse_metric(self) -> Callable[[Array], Array] | None:
+        """Multiplies unfolded tensors (D, S, p) by the inverse of ⊗K_i, unless that is I."""
+        roots = [mode.whitener for mode in self.modes]
+        if all(root is None for root in roots):
+            return None
+        inverses = [None if root is None else gram(root) for root in roots]
+        return partial(along_modes, shape=self.spec.shape, matrices=inverses)
 
     @property
     def _is_free_matrix(self) -> bool:

@@ -14,7 +14,16 @@ from typing import NamedTuple, Self
 from xgcca.solvers.linear.algebra import TINY, dot, inverse_root, norm, polar, product, reciprocal
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca.solvers.linear.projections import Constraint
-from xgcca_backends import Array, Backend, backend_of, cholesky, namespace, read
+from xgcca_backends import (
+    Array,
+    Backend,
+    backend_of,
+    cholesky,
+    inverse,
+    namespace,
+    read,
+    solve_positive,
+)
 
 _DESCENT_STEPS = 20
 # Keeps a collinear mode solvable when τ = 0, relative to each column's variance.
@@ -56,7 +65,7 @@ class Mode:
         factor, is_definite = cholesky(metric)
         pivots = xp.linalg.diagonal(factor) ** 2 / (xp.linalg.diagonal(metric) + TINY)
         is_sound = read(xp.all(is_definite) & xp.all(pivots > 1e-8))
-        whitener = xp.linalg.inv(factor) if is_sound else inverse_root(metric)
+        whitener = inverse(factor) if is_sound else inverse_root(metric)
         stiffness = xp.max(xp.sum(xp.abs(metric), axis=-1), axis=-1)
         return cls(metric, whitener, constraint, stiffness[:, None, None, None])
 
@@ -96,12 +105,9 @@ class Mode:
         ridge = xp.where(diagonal > 0, _RIDGE * diagonal, 1.0)
         system = system + xp.maximum(data.tau, ridge) * backend.eye(system.shape[-1])
         target = data.target[..., None]
-        if is_dual:
-            solution = design @ xp.linalg.solve(
-                system, xp.broadcast_to(target, (*system.shape[:-1], 1))
-            )
-        else:
-            solution = xp.linalg.solve(system, design @ target)
+        right = xp.broadcast_to(target if is_dual else design @ target, (*system.shape[:-1], 1))
+        solution = solve_positive(system, right)[0]
+        solution = design @ solution if is_dual else solution
         return self.unwhiten(xp.reshape(solution, (-1, *gradient.shape[1:])))
 
     def solve_orthogonal(self, gradient: Array, data: DataTerm | None, current: Array) -> Array:

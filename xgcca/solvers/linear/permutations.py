@@ -105,6 +105,8 @@ class ReorderedOperator(Operator):
 def permuted_criteria(stages: list[tuple[Block, ...]], problem: Problem, rows: Array) -> Array:
     """(D, H), from each observed stage's blocks and the row orders (D, blocks, n)."""
     xp = namespace(rows)
+    # The criterion's error is the square of the scores'.
+    problem = replace(problem, tol=problem.tol**0.5 / 3)
     orders = [Order.of(rows[:, j, :]) for j in range(problem.n_blocks)]
     criteria = []
     for component, blocks in enumerate(stages):

@@ -13,6 +13,7 @@ from xgcca.solvers.linear.algebra import join, reciprocal
 from xgcca.solvers.linear.operators import Deflatable, Implicit, Stored
 from xgcca.solvers.linear.raw import RawRows
 from xgcca.solvers.linear.scatter import EPSILON, Rows, Scatter, safe_dtype
+from xgcca.solvers.linear.spectrum import require_spectrum
 from xgcca.solvers.moments import Moments, column_moments, shifted
 from xgcca_backends import (
     Array,
@@ -52,6 +53,7 @@ class Scaling(NamedTuple):
     ddof: int = 0
     has_gaps: bool = False
     least_tau: float = 0.0
+    needs_spectrum: bool = True
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ def prepare(rows: Rows, scalings: Sequence[Scaling], n_candidates: int = 1) -> P
 
 def prepare_rows(rows: Rows, scalings: Sequence[Scaling], n_candidates: int = 1) -> Prepared:
     """Operators whose scores have one entry for each row."""
+    for width, scaling in zip(rows.widths, scalings, strict=True):
+        if scaling.needs_spectrum:
+            require_spectrum(rows.n_members, rows.n_rows, width, rows.backend)
     blocks = []
     for j, (source, scaling) in enumerate(zip(rows.sources, scalings, strict=True)):
         weights = rows.weights_in(j)
@@ -249,7 +254,7 @@ def _slab_scale(deviation: Array, shape: tuple[int, ...], mode: int) -> Array:
 
 def raw_rows(source: Source, standardiser: Standardiser, rows: Rows) -> RawRows:
     backend = rows.backend
-    if source.ndim > 2 and is_resident(source, backend):
+    if len(source.shape) > 2 and is_resident(source, backend):
         # A tensor that is not in C order is copied here once, and not by every product.
         unfolded = backend.xp.reshape(source, (source.shape[0], -1))
         source = backend.xp.reshape(unfolded, source.shape)

@@ -7,7 +7,7 @@ with t. So running sums find k, and a quadratic gives t = mean(d) + b·sd(d)/√
 
 from dataclasses import dataclass
 
-from xgcca.solvers.linear.algebra import TINY, unit
+from xgcca.solvers.linear.algebra import TINY, norm, reciprocal, unit
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca_backends import Array, Backend, backend_of, namespace
 
@@ -28,8 +28,8 @@ class Constraint:
         if not mode.is_constrained:
             return None
         bound, count = (
-            None if values is None else backend.asarray(values, "float64")[:, None, None]
-            for values in (mode.l1_bound, mode.n_nonzero)
+            None if values is None else backend.asarray(values, dtype)[:, None, None]
+            for values, dtype in ((mode.l1_bound, "float64"), (mode.n_nonzero, "int64"))
         )
         return cls(bound, count, mode.nonnegative)
 
@@ -41,50 +41,51 @@ class Constraint:
         top = xp.max(sizes, axis=-1, keepdims=True)
         positions = backend.arange(vectors.shape[-1], xp.float64)
         distance = (top - sizes) / (xp.abs(top) + TINY)
-        if self.l1_bound is not None:
-            distance += _TIE_BREAK * positions
-            level = _soft_level(xp.sort(distance, axis=-1, stable=False), self.l1_bound, positions)
-            kept = xp.maximum(level - distance, backend.zeros(()))
+        if self.l1_bound is None and self.n_nonzero is None:
+            kept = xp.where(distance < 1, 1 - distance, 0.0)
         else:
-            kept = xp.maximum(1 - distance, backend.zeros(()))
-        if self.n_nonzero is not None:
-            distance += _TIE_BREAK * positions
-            ordered = xp.sort(distance, axis=-1, stable=False)
-            cut = xp.max(xp.where(positions < self.n_nonzero, ordered, 0.0), axis=-1, keepdims=True)
-            kept = xp.where(distance <= cut, kept, 0.0)
+            untied = distance + _TIE_BREAK * positions
+            ordered = xp.sort(untied, axis=-1, stable=False)
+            if self.l1_bound is not None:
+                kept = xp.maximum(
+                    _soft_level(ordered, self.l1_bound, positions) - untied, backend.zeros(())
+                )
+            else:
+                assert self.n_nonzero is not None
+                cut = _at(ordered, self.n_nonzero - 1)
+                kept = xp.where((untied <= cut) & (distance < 1), 1 - distance, 0.0)
         if self.nonnegative:
             # With no positive entry, the least negative one is best.
-            return unit(xp.where(top < 0, xp.astype(sizes == top, xp.float64), kept * _sign(top)))
-        return unit(xp.copysign(kept, vectors) * _sign(sizes))
+            return unit(xp.where(top > 0, kept, xp.astype((sizes == top) & (top < 0), xp.float64)))
+        return xp.copysign(kept, vectors) * (xp.astype(top > 0, xp.float64) / (norm(kept) + TINY))
 
 
-def _sign(sizes: Array) -> Array:
-    xp = namespace(sizes)
-    return xp.astype(sizes > 0, xp.float64)
+def _at(values: Array, index: Array) -> Array:
+    """Entries (D, K, 1) of values (D, K, p). Either may be shared by the members."""
+    xp = namespace(values)
+    batch = (max(values.shape[0], index.shape[0]), values.shape[1])
+    return xp.take_along_axis(
+        xp.broadcast_to(values, (*batch, values.shape[2])),
+        xp.broadcast_to(index, (*batch, 1)),
+        axis=2,
+    )
 
 
 def _soft_level(distance: Array, bound: Array, positions: Array) -> Array:
     """The level t, from sorted distances. At t = 1 nothing is taken off."""
     xp = namespace(distance)
-    counts = positions + 1
     sums = xp.cumulative_sum(distance, axis=-1)
     squares = xp.cumulative_sum(distance * distance, axis=-1)
     # The norms at the level where each entry is about to enter.
-    l1 = counts * distance - sums
-    l2 = (l1 - sums) * distance + squares
-    enters = xp.astype((l1 * l1 <= bound * bound * l2) & (distance < 1), xp.int64)
-    last = xp.sum(enters, axis=-1, keepdims=True) - 1
-    count = xp.astype(last + 1, xp.float64)
-
-    def mean_of(running: Array) -> Array:
-        return xp.take_along_axis(xp.broadcast_to(running, enters.shape), last, axis=-1) / count
-
-    mean = mean_of(sums)
+    l1 = (positions + 1) * distance - sums
+    enters = l1 * l1 <= bound * bound * ((l1 - sums) * distance + squares)
+    entered = xp.count_nonzero(enters, axis=-1, keepdims=True)
+    count = xp.astype(entered, xp.float64)
+    mean = _at(sums, entered - 1) / count
+    variance = xp.abs(_at(squares, entered - 1) / count - mean * mean)
     room = count - bound * bound
-    binds = room > 1e-12
-    level = mean + bound * xp.sqrt(
-        xp.abs(mean_of(squares) - mean * mean) / xp.where(binds, room, 1.0)
-    )
-    following = xp.min(xp.where(enters == 0, distance, 1.0), axis=-1, keepdims=True)
-    level = xp.where(binds & (level < following), level, following)
-    return xp.where(level < 1, level, 1.0)
+    # With no room, even equal entries meet the bound, and the level is that of the next entry.
+    level = xp.where(room > 1e-12, mean + bound * xp.sqrt(variance * reciprocal(room)), 1.0)
+    is_last = entered == distance.shape[-1]
+    following = xp.where(is_last, 1.0, _at(distance, xp.where(is_last, 0, entered)))
+    return xp.minimum(xp.where(level < 1, level, 1.0), following)

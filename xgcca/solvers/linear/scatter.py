@@ -24,6 +24,7 @@ from xgcca_backends import (
     backend_of,
     cholesky,
     gram,
+    inverse,
     namespace,
     read,
     require_memory,
@@ -163,7 +164,7 @@ class Scatter:
         factor, shift = _shifted_factor(correlations, epsilon)
         if is_covered or rows is None:
             return factor.mT * lengths, 3 * shift**0.5
-        whitener = balance.mT * xp.linalg.inv(factor).mT
+        whitener = balance.mT * inverse(factor).mT
         function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
         (again,) = _over_rows(function, rows)
         correction, last_shift = _shifted_factor(again + constants, EPSILON["float64"])

@@ -4,11 +4,11 @@ They come from the smaller Gram matrix. That squares the condition number, so wh
 τ/(1 − τ) does not cover the loss they come from an SVD instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from xgcca.solvers.linear.algebra import inverse_root, norm, product, reciprocal
+from xgcca.solvers.linear.algebra import inverse_root, norm, reciprocal
 from xgcca.solvers.linear.operators import Operator
-from xgcca_backends import Array, eigh, namespace, read, require_memory
+from xgcca_backends import Array, Backend, eigh, namespace, read, require_memory
 
 # The eigenvalue ratio, as a power of the precision, that a Gram matrix still resolves well.
 TRUSTED_POWER = 0.44
@@ -42,55 +42,82 @@ class Spectrum:
         return weights if self.balance is None else weights * self.balance[:, None, :]
 
 
+def require_spectrum(members: int, n_rows: int, width: int, backend: Backend) -> None:
+    size = min(n_rows, width)
+    require_memory(
+        24 * members * size * (size + n_rows),
+        backend,
+        f"The metric of a block of {n_rows} rows and {width} variables",
+        "Use RGCCA with tau=1, which needs none.",
+    )
+
+
 def spectrum(operator: Operator, least_tau: float, unit_free: bool = False) -> Spectrum:
     """With `unit_free` (τ = 0), columns are balanced first, so that their units cannot matter."""
     backend = operator.backend
     xp = backend.xp
     size = min(operator.width, operator.n_scores)
-    require_memory(
-        24 * operator.deviation.shape[0] * size * (size + operator.n_scores),
-        backend,
-        f"The metric of a block of {operator.n_scores} rows and {operator.width} variables",
-        "Set tau=1, which needs none.",
-    )
+    require_spectrum(operator.deviation.shape[0], operator.n_scores, operator.width, backend)
     balance = _balance(operator) if unit_free else None
     block = operator if balance is None else operator.rescaled(balance)
-
     squares, vectors = eigh(block.smaller_gram())
     exists = backend.arange(size, xp.float64) < block.free_rows
-    if least_tau < 1:
-        floor = xp.maximum(
-            block.epsilon**TRUSTED_POWER
-            * xp.maximum(squares[:, :1], _largest_square(block.deviation)),
-            10 * _largest_square(block.noise),
-        )
-        if read(xp.any(exists & (squares + least_tau / (1 - least_tau) < floor))):
-            return _by_svd(block, balance, least_tau)
-    values = xp.sqrt(xp.where(exists & (squares > 0), squares, 0.0))[..., None]
+    top = xp.maximum(squares[:, :1], _largest_square(block.deviation))
+    floor = xp.maximum(block.epsilon**TRUSTED_POWER * top, 10 * _largest_square(block.noise))
+    is_doubtful = exists & (squares < floor)
+    if least_tau > 0:
+        is_doubtful &= ((1 - least_tau) * (floor - squares) > least_tau) | _hides_columns(block)
+    if read(xp.any(is_doubtful)) or (unit_free and not block.is_wide and read(xp.any(~exists))):
+        return _by_svd(block, balance)
     if block.is_wide:
+        exists &= squares > size * block.epsilon * top
+        values = xp.sqrt(xp.where(exists, squares, 0.0))[..., None]
         return Spectrum(
             values, values * vectors.mT, reciprocal(values) * vectors.mT, block, balance
         )
-    if unit_free and size > 1 and read(xp.any(~exists)):
-        return _by_svd(block, balance, least_tau)
-    directions = vectors.mT if balance is None else vectors.mT * balance[:, None, :]
-    return Spectrum(values, block.times(vectors.mT), directions, None, balance)
+    # Products with the block itself are exact even where the eigenvalues are not.
+    scores = block.times(vectors.mT)
+    return _primal(
+        block, balance, _above_noise(norm(scores), vectors.mT, block), scores, vectors.mT
+    )
 
 
 def _largest_square(lengths: Array) -> Array:
     return namespace(lengths).max(lengths, axis=-1, keepdims=True) ** 2
 
 
+def _hides_columns(operator: Operator) -> Array | bool:
+    """(D, 1): whether a kernel would lose the columns in small units among those in large ones."""
+    deviation = operator.deviation
+    return (
+        operator.is_wide
+        and _largest_square(deviation) * _largest_square(reciprocal(deviation)) > 1e6
+    )
+
+
 def _balance(operator: Operator) -> Array | None:
-    balance = reciprocal(operator.deviation)
-    if operator.is_wide:
-        # Balancing would change a wide superblock's least-norm weights, so it waits for need.
-        spread = _largest_square(operator.deviation) * _largest_square(balance)
-        return balance if read(operator.backend.xp.any(spread > 1e6)) else None
-    return balance
+    xp = operator.backend.xp
+    # Balancing would change a wide superblock's least-norm weights, so it waits for need.
+    if operator.is_wide and not read(xp.any(_hides_columns(operator))):
+        return None
+    return reciprocal(operator.deviation)
 
 
-def _by_svd(block: Operator, balance: Array | None, least_tau: float) -> Spectrum:
+def _above_noise(lengths: Array, directions: Array, block: Operator) -> Array:
+    return block.backend.xp.where(
+        lengths > norm(directions * block.noise[:, None, :]), lengths, 0.0
+    )
+
+
+def _primal(
+    block: Operator, balance: Array | None, values: Array, scores: Array, directions: Array
+) -> Spectrum:
+    xp = block.backend.xp
+    columns = xp.astype(block.deviation > 0, xp.float64) if balance is None else balance
+    return Spectrum(values, scores, directions * columns[:, None, :], None, balance)
+
+
+def _by_svd(block: Operator, balance: Array | None) -> Spectrum:
     xp = block.backend.xp
     require_memory(
         32 * block.deviation.shape[0] * block.n_scores * block.width,
@@ -99,14 +126,13 @@ def _by_svd(block: Operator, balance: Array | None, least_tau: float) -> Spectru
         "Raise tau, or scale its columns.",
     )
     left, values, right = xp.linalg.svd(block.matrix(), full_matrices=False)
-    values = values[..., None]
-    if least_tau == 0:
-        floor = xp.maximum(norm(right * block.noise[:, None, :]), 1e-14 * values[:, :1, :])
-        values = xp.where(values > floor, values, 0.0)
-    directions = right if balance is None else right * balance[:, None, :]
-    if balance is not None and not block.is_wide:
-        # Least norm in the block's own units: no part along a direction that has no score.
-        null = xp.where(values == 0, directions, 0.0)
-        null = inverse_root(null @ null.mT) @ null
-        directions = directions - product(directions @ null.mT, null)
-    return Spectrum(values, values * left.mT, directions, None, balance)
+    values = _above_noise(values[..., None], right, block)
+    values = xp.where(values > 1e-14 * values[:, :1, :], values, 0.0)
+    result = _primal(block, balance, values, values * left.mT, right)
+    if balance is None or block.is_wide:
+        return result
+    # Least norm in the block's own units: no part along a direction that has no score. Rounding
+    # error is cleared from those first, since the balance could magnify it.
+    null = xp.where((values == 0) & (xp.abs(right) > 1e-13), result.directions, 0.0)
+    null = inverse_root(null @ null.mT) @ null
+    return replace(result, directions=result.directions - (result.directions @ null.mT) @ null)

@@ -134,8 +134,7 @@ def deflate(
 def first_block(operator: Operator, spec: BlockSpec, tau: Array, problem: Problem, j: int) -> Block:
     """A block built from nothing but its operator."""
     kind = _kind(operator, spec, tau)
-    known = kind.spectrum if isinstance(kind, Whitened) else None
-    sketch = Sketch.of(operator, known, len(problem.specs), problem.n_starts, (problem.seed, j))
+    sketch = Sketch.of(operator, kind, len(problem.specs), problem.n_starts, (problem.seed, j))
     return Block(operator, kind, sketch, tau)
 
 
@@ -192,5 +191,9 @@ def _found(
         if isinstance(block.kind, Kronecker):
             factors = signed_factors(block.kind.canonical(optimum.coefficients[j]), sign, specs[j])
         is_noise = norm(score) <= norm(weights[j] * block.operator.noise[:, None, :])
+        if isinstance(block.kind, Whitened):
+            # With nothing left, its weights fall far short of their constraint.
+            size = block.tau * norm(weights[j]) ** 2 + (1 - block.tau) * norm(score) ** 2
+            is_noise = is_noise | (size < 0.5)
         found.append(Found(weights[j] * sign, score * sign, factors, is_noise[:, 0, 0]))
     return tuple(found)

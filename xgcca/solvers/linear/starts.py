@@ -4,17 +4,20 @@ A few leading scores are found once. Deflating that sketch gives later component
 Nothing here depends on the order of the rows, or on how the block is held.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 from xgcca.solvers.linear.algebra import TINY, dot, norm, unit
+from xgcca.solvers.linear.kinds import Kind, Whitened
+from xgcca.solvers.linear.kronecker import Kronecker
 from xgcca.solvers.linear.operators import Operator
 from xgcca.solvers.linear.spectrum import Spectrum, spectrum
 from xgcca_backends import Array, backend_of, eigh, namespace, seeded_normal
 
 _SPARE_VECTORS = 4
 # Up to this size a Gram matrix costs no more than the passes of subspace iteration.
-_EXACT_SIZE = 256
+_EXACT_SIZE = 64
 # Enough to leave a saddle point that symmetric data put the leading vector on.
 _NUDGE = 1e-3
 
@@ -29,31 +32,23 @@ class Sketch:
 
     @classmethod
     def of(
-        cls,
-        operator: Operator,
-        known: Spectrum | None,
-        n_components: int,
-        n_starts: int,
-        seed: tuple[int, ...],
+        cls, operator: Operator, kind: Kind, n_components: int, n_starts: int, seed: tuple[int, ...]
     ) -> Self:
-        xp = operator.backend.xp
         size = min(operator.width, operator.n_scores)
         count = min(n_components + _SPARE_VECTORS, size)
-        if known is None and size <= _EXACT_SIZE:
+        known = kind.spectrum if isinstance(kind, Whitened) else None
+        metric = kind.inverse_metric if isinstance(kind, Kronecker) else None
+        if known is None and metric is None and size <= _EXACT_SIZE:
             known = spectrum(operator, 1.0)
         n_draws = n_starts if known is not None else max(n_starts, count)
         draws = seeded_normal(seed, (1, n_draws, operator.width), operator.deviation)
         if known is not None and known.balance is not None:
             draws = draws * known.balance[:, None, :]
         random = operator.times(draws)
-        if known is not None:
-            leading = known.scores[:, :count, :]
+        if known is None:
+            leading = _subspace_iteration(operator, metric or (lambda g: g), random[:, :count, :])
         else:
-            basis = xp.linalg.qr(random[:, :count, :].mT)[0].mT
-            basis = xp.linalg.qr(operator.times(unit(operator.back(basis))).mT)[0].mT
-            images = operator.back(basis)
-            squares, turn = eigh(images @ images.mT)
-            leading = xp.sqrt(xp.abs(squares))[..., None] * (turn.mT @ basis)
+            leading = known.scores[:, :count, :]
         return cls(leading / (norm(leading[:, :1, :]) + TINY), unit(random[:, :n_starts, :]))
 
     def without(self, score: Array) -> Self:
@@ -80,8 +75,20 @@ class Sketch:
         return xp.where((backend.arange(self.random.shape[1]) == 0)[:, None], first, self.random)
 
 
+def _subspace_iteration(
+    operator: Operator, inverse_metric: Callable[[Array], Array], scores: Array
+) -> Array:
+    """About the leading eigenvectors of A M⁻¹ A', times their singular values."""
+    xp = namespace(scores)
+    basis = xp.linalg.qr(scores.mT)[0].mT
+    basis = xp.linalg.qr(operator.times(unit(inverse_metric(operator.back(basis)))).mT)[0].mT
+    images = operator.back(basis)
+    squares, turn = eigh(inverse_metric(images) @ images.mT)
+    return xp.sqrt(xp.abs(squares))[..., None] * (turn.mT @ basis)
+
+
 def aligned_signs(scores: Array, connection: Array, anchor: int) -> Array:
-    """Signs (D, S, J, 1) that make connected scores (D, S, J, m) agree; the anchor keeps its own."""
+    """Signs (D, S, J, 1) that make connected scores agree. The anchor keeps its own."""
     xp = namespace(scores)
     leading = eigh(connection * (scores @ scores.mT))[1][..., :1]
     agrees = leading * leading[:, :, anchor : anchor + 1, :] >= 0

@@ -7,7 +7,7 @@ points), and a third sweep from there is kept only if the criterion has not fall
 Scores are held divided by their starting lengths, so that they are near 1 in any units.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -17,7 +17,7 @@ from xgcca.solvers.linear.problem import Scheme
 from xgcca_backends import Array, backend_of, namespace, read
 
 # Blocks that nothing correlates with are looked for only in fits that are slow to settle.
-_PATIENCE = 30
+_PATIENCE = 50
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Design:
     """The criterion, for scores in units of their starting lengths."""
 
     scheme: Scheme
-    connection: Array
-    """(1, 1, J, J)."""
     lengths: Array
     """(D, 1, J, 1)."""
-    stretch: Array
-    """(D, 1, J, J): from inner products to the argument of g."""
-    pulls: Array
-    """(D, 1, J, J): the weight of g′·y_k in z_j."""
+    links: Array
+    """(D, 1, J, J): the connection. A homogeneous g lets it absorb the lengths."""
+    stretch: Array | None
+    """(D, 1, J, J): for any other g, from inner products to covariances."""
+    pulls: tuple[Array, ...]
+    """For each block, (D, 1, 1, J): the weight of g′·y_k in z_j."""
     unit: Array
     """(D, 1): from the criterion as computed to the true one."""
 
@@ -41,19 +41,26 @@ class Design:
         xp = namespace(lengths)
         longest = xp.max(lengths, axis=2, keepdims=True)
         relative = lengths / longest
-        sizes = lengths if scheme.degree is None else relative
+        if scheme.degree is None:
+            links, stretch, pulls = connection, lengths * lengths.mT, connection * relative.mT
+        else:
+            links, stretch = connection * (relative * relative.mT) ** scheme.degree, None
+            pulls = links / (xp.max(links, axis=3, keepdims=True) + TINY)
+        # Dividing by its own length keeps a block's gradient near 1 too.
+        rows = xp.unstack((pulls / lengths)[:, :, :, None, :], axis=2)
         unit = longest[:, :, 0, 0] ** (2 * (scheme.degree or 0))
-        pulls = connection * relative.mT / lengths
-        return cls(scheme, connection, lengths, sizes * sizes.mT, pulls, unit)
+        return cls(scheme, lengths, links, stretch, tuple(rows), unit)
 
     def criterion(self, scores: Array) -> Array:
-        values = self.connection * self.scheme.function((scores @ scores.mT) * self.stretch)
-        return namespace(scores).sum(values, axis=(2, 3))
+        xp = namespace(scores)
+        products = scores @ scores.mT
+        values = self.scheme.function(products if self.stretch is None else products * self.stretch)
+        return xp.sum(xp.vecdot(values, self.links), axis=2)
 
     def is_alone(self, scores: Array, epsilon: float) -> Array:
         """(D, S, J): whether a block's score is uncorrelated with all that it is connected to."""
         xp = namespace(scores)
-        linked = xp.where(self.connection > 0, xp.abs(scores @ scores.mT), 0.0)
+        linked = xp.where(self.links > 0, xp.abs(scores @ scores.mT), 0.0)
         return xp.max(linked, axis=3) <= 100 * epsilon
 
 
@@ -98,13 +105,7 @@ def ascend(
             trial = _sweep(kinds, design, guess)
             kept = trial.criterion >= current.criterion - 8 * epsilon * xp.abs(current.criterion)
             reach = xp.where(kept, xp.maximum(reach, 4 * stride), (stride + 3) / 4)
-            scores, criterion = choose(
-                kept, (trial.scores, trial.criterion), (current.scores, current.criterion)
-            )
-            coefficients = tuple(
-                map(partial(choose, kept), trial.coefficients, current.coefficients)
-            )
-            following = Iterate(scores, coefficients, criterion)
+            following = trial if read(xp.all(kept)) else _either(kept, trial, current)
             state = Ascent(following, state.converged, xp.maximum(state.slowness, stride))
             trail = (following,)
             history.append(following.criterion)
@@ -114,10 +115,9 @@ def ascend(
         history.append(following.criterion)
 
         change = following.scores - current.scores
-        steps = xp.vecdot(change, change)
         if count > _PATIENCE:
-            steps = xp.where(design.is_alone(following.scores, epsilon), 0.0, steps)
-        step = xp.sqrt(xp.max(steps, axis=2))
+            change = xp.where(design.is_alone(following.scores, epsilon)[..., None], 0.0, change)
+        step = _length(change)
         converged = state.converged | (step <= tol / state.slowness + 30 * epsilon)
         state = Ascent(following, converged, state.slowness)
 
@@ -139,15 +139,25 @@ def ascend(
 
 def _sweep(kinds: tuple[Kind, ...], design: Design, current: Iterate) -> Iterate:
     scores = namespace(current.scores).asarray(current.scores, copy=True)
-    derivative = design.scheme.derivative
+    derivative, stretch = design.scheme.derivative, design.stretch
     coefficients = []
-    for j, kind in enumerate(kinds):
-        row = (..., slice(j, j + 1), slice(None))
-        slopes = derivative((scores[row] @ scores.mT) * design.stretch[row]) * design.pulls[row]
-        score, own = kind.update((slopes @ scores)[:, :, 0, :], current.coefficients[j])
+    for j, (kind, pulls, previous) in enumerate(
+        zip(kinds, design.pulls, current.coefficients, strict=True)
+    ):
+        products = scores[:, :, j : j + 1, :] @ scores.mT
+        if stretch is not None:
+            products = products * stretch[:, :, j : j + 1, :]
+        score, own = kind.update(((derivative(products) * pulls) @ scores)[:, :, 0, :], previous)
         scores[:, :, j, :] = score / design.lengths[:, :, j, :]
         coefficients.append(own)
     return Iterate(scores, tuple(coefficients), design.criterion(scores))
+
+
+def _length(scores: Array) -> Array:
+    """(D, S), over all blocks."""
+    xp = namespace(scores)
+    flat = xp.reshape(scores, (*scores.shape[:2], -1))
+    return xp.sqrt(xp.vecdot(flat, flat))
 
 
 def _extrapolate(
@@ -158,8 +168,7 @@ def _extrapolate(
     first, second, third = trail
     slope = second.scores - first.scores
     bend = third.scores - second.scores - slope
-    lengths = [xp.sum(xp.vecdot(part, part), axis=2) for part in (slope, bend)]
-    stride = xp.minimum(xp.sqrt(lengths[0]) / (xp.sqrt(lengths[1]) + TINY**0.5), reach)
+    stride = xp.minimum(_length(slope) / (_length(bend) + TINY**0.5), reach)
     stride = xp.where(stride > 1, stride, 1.0)
     alpha = stride[:, :, None, None]
 
@@ -173,7 +182,7 @@ def _extrapolate(
         for j, kind in enumerate(kinds)
     )
     scores = first.scores + alpha * (2 * slope + alpha * bend)
-    return replace(third, scores=scores, coefficients=coefficients), stride
+    return Iterate(scores, coefficients, third.criterion), stride
 
 
 def choose(mask: Array, chosen: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -183,6 +192,14 @@ def choose(mask: Array, chosen: tuple[Array, ...], other: tuple[Array, ...]) -> 
         xp.where(mask[(..., *[None] * (a.ndim - 2))], a, b)
         for a, b in zip(chosen, other, strict=True)
     )
+
+
+def _either(mask: Array, chosen: Iterate, other: Iterate) -> Iterate:
+    scores, criterion = choose(
+        mask, (chosen.scores, chosen.criterion), (other.scores, other.criterion)
+    )
+    coefficients = map(partial(choose, mask), chosen.coefficients, other.coefficients)
+    return Iterate(scores, tuple(coefficients), criterion)
 
 
 def _gather(groups: list[tuple[list[int], Ascent]]) -> Ascent:

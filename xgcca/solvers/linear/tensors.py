@@ -6,7 +6,7 @@ from functools import reduce
 from math import prod
 
 from xgcca.solvers.linear.algebra import product
-from xgcca_backends import Array, gram, namespace
+from xgcca_backends import Array, gram, matmul, namespace
 
 
 def outer(factors: Sequence[Array]) -> Array:
@@ -58,7 +58,7 @@ class Contraction:
         before, after = prepared(self.before), prepared(self.after)
         # The longer side goes first, which leaves the least behind.
         if after is not None and (before is None or after.shape[-1] >= before.shape[-1]):
-            result = after @ xp.reshape(rows, (held, -1, after.shape[-1])).mT
+            result = matmul(after, xp.reshape(rows, (held, -1, after.shape[-1])).mT)
             if before is not None:
                 result = xp.reshape(result, (*result.shape[:2], n_rows, -1, self.size))
                 result = before[:, :, None, None, :] @ result

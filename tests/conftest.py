@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from xgcca_backends import HOST, backend_of, choose_backend
-from xgcca_backends.choice import why_unusable
+from xgcca_backends.choice import device_names, why_unusable
 
 SHARED_REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
@@ -32,6 +32,14 @@ def backend(request):
     if (reason := why_unusable(request.param)) is not None:
         pytest.skip(f"{request.param}: {reason}")
     return choose_backend(request.param, [])
+
+
+@pytest.fixture
+def gpu():
+    """CuPy's last device: where there are several, not the current one."""
+    if (reason := why_unusable("cupy")) is not None:
+        pytest.skip(f"cupy: {reason}")
+    return choose_backend(list(device_names("cupy"))[-1], [])
 
 
 class DeviceReads(list):

@@ -48,7 +48,9 @@ def take_rows(source: Source, rows: slice | Array, backend: Backend) -> Array:
         return backend.asarray(source[rows])
     home = backend_of(source)
     if is_resident(source, home):
-        return backend.asarray(home.xp.take(source, home.asarray(rows), axis=0))
+        with home.activate():
+            taken = home.xp.take(source, home.asarray(rows), axis=0)
+        return backend.asarray(taken)
     # Files are read in order, each row once.
     distinct, position = np.unique(rows, return_inverse=True)
     if (height := _read_height(source)) is None:

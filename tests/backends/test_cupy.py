@@ -23,14 +23,6 @@ from xgcca_backends.choice import device_names, why_unusable
 X = np.random.default_rng(0).standard_normal((200, 5))
 
 
-@pytest.fixture
-def gpu():
-    """The last device: where there are several, not the current one."""
-    if (reason := why_unusable("cupy")) is not None:
-        pytest.skip(f"cupy: {reason}")
-    return choose_backend(list(device_names("cupy"))[-1], [])
-
-
 def test_devices_are_chosen_by_number_or_by_the_input(gpu):
     with gpu.activate():
         block = gpu.asarray(X)

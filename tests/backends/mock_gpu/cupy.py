@@ -111,6 +111,15 @@ class ndarray:
     def get(self):
         return self._values.copy()
 
+    def __getitem__(self, key):
+        """Indices, unlike operands, may come from the host."""
+        parts = key if isinstance(key, tuple) else (key,)
+        key = tuple(_upload(part) if isinstance(part, np.ndarray) else part for part in parts)
+        return _on_device(operator.getitem)(self, key)
+
+    def __array_function__(self, function, types, arguments, keywords):
+        return globals()[function.__name__](*arguments, **keywords)
+
     def __len__(self):
         return len(self._values)
 
@@ -124,34 +133,43 @@ class ndarray:
         raise AttributeError(name)
 
 
-def _unwrap(value, uploads):
+def _unwrap(value, operands):
     if isinstance(value, ndarray):
-        if value.device != Device():
-            raise ValueError(f"the array is on device {value.device.id}, not the current one")
-        uploads += [value._upload] if value._upload else []
+        operands.append(value)
         return value._values
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     if type(value) in (list, tuple):
-        return type(value)(_unwrap(item, uploads) for item in value)
+        return type(value)(_unwrap(item, operands) for item in value)
     return value
 
 
-def _wrap(value, upload):
+def _wrap(value):
     if isinstance(value, np.ndarray | np.generic):
-        return ndarray(value, upload if value.base is not None else None)
-    return tuple(_wrap(item, upload) for item in value) if isinstance(value, tuple) else value
+        return ndarray(value)
+    return tuple(map(_wrap, value)) if isinstance(value, tuple) else value
 
 
 def _on_device(function):
+    in_place = getattr(function, "__name__", "").startswith("__i")
+
     def run(*arguments, **keywords):
-        uploads = []
-        keywords = {name: _unwrap(value, uploads) for name, value in keywords.items()}
-        arguments = _unwrap(arguments, uploads)
-        for upload in uploads:
-            upload.used = _current_stream().launch(upload.filled, "reads an unfinished copy")
+        operands = []
+        arguments = _unwrap(arguments, operands)
+        keywords = {name: _unwrap(value, operands) for name, value in keywords.items()}
         with np.errstate(all="ignore"):
-            return _wrap(function(*arguments, **keywords), uploads[0] if uploads else None)
+            result = _wrap(function(*arguments, **keywords))
+        first = operands[0] if operands and isinstance(result, ndarray) else None
+        if first is not None and np.may_share_memory(first._values, result._values):
+            result.device, result._upload = first.device, first._upload
+            if not in_place:
+                return result  # A view launches nothing.
+        for operand in operands:
+            if operand.device != Device():
+                raise ValueError(f"the array is on device {operand.device.id}, not the current one")
+            if upload := operand._upload:
+                upload.used = _current_stream().launch(upload.filled, "reads an unfinished copy")
+        return result
 
     return run
 
@@ -159,7 +177,7 @@ def _on_device(function):
 for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  # noqa: SIM905
     for _form in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
         setattr(ndarray, _form, _on_device(getattr(np.ndarray, _form)))
-for _name in "lt le gt ge eq ne neg abs invert getitem setitem".split():  # noqa: SIM905
+for _name in "lt le gt ge eq ne neg abs invert setitem".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 for _name, _convert in [("bool", bool), ("int", int), ("float", float), ("index", operator.index)]:
     setattr(ndarray, f"__{_name}__", lambda self, convert=_convert: convert(self._values))
@@ -185,6 +203,10 @@ def _upload(values, dtype=None, copy=None):
         return values.astype(dtype or values.dtype, copy=bool(copy))
     stream = _current_stream()
     return ndarray(np.array(values, dtype=dtype), None if stream is _null else _Upload(stream))
+
+
+def _with_host_indices(gather):
+    return lambda source, indices, axis=None: gather(source, _upload(indices), axis=axis)
 
 
 def _cholesky(matrices):
@@ -227,6 +249,7 @@ def get_default_memory_pool():
 
 globals().update(_functions_of(np))
 array = asarray = _upload
+take = _with_host_indices(_on_device(np.take))
 globals()["add"].at = _on_device(np.add.at)
 linalg = _module("cupy.linalg", **_functions_of(np.linalg))
 linalg.cholesky, linalg.solve = _on_device(_cholesky), _without_broadcasting(np.linalg.solve)

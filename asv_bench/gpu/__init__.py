@@ -1,0 +1,1 @@
+"""The tests on CuPy and the GPU targets, as one command."""

@@ -1,10 +1,22 @@
 """Generalized canonical correlation analysis for matrix, tensor and nonlinear blocks."""
 
-from xgcca import datasets
+from xgcca import datasets, plot
 from xgcca.blocks import Blocks
+from xgcca.inference import (
+    BootstrapResult,
+    Estimate,
+    MultiblockSearch,
+    PermutationResult,
+    StabilityResult,
+    bootstrap,
+    permutation_test,
+    stability_selection,
+    tune,
+)
 from xgcca.linear import GCCA, MGCCA, RGCCA
 from xgcca.ngcano import NGCANO, ModuleNetwork, Quadratic, Smoothness, Validation, WeightDecay
 from xgcca.persistence import load, save
+from xgcca.prediction import MultiblockClassifier, MultiblockRegressor
 from xgcca.versions import show_versions
 
 __all__ = [
@@ -13,13 +25,25 @@ __all__ = [
     "NGCANO",
     "RGCCA",
     "Blocks",
+    "BootstrapResult",
+    "Estimate",
     "ModuleNetwork",
+    "MultiblockClassifier",
+    "MultiblockRegressor",
+    "MultiblockSearch",
+    "PermutationResult",
     "Quadratic",
     "Smoothness",
+    "StabilityResult",
     "Validation",
     "WeightDecay",
+    "bootstrap",
     "datasets",
     "load",
+    "permutation_test",
+    "plot",
     "save",
     "show_versions",
+    "stability_selection",
+    "tune",
 ]

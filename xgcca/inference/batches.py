@@ -1,0 +1,89 @@
+"""Running draws in batches that fit the memory, over joblib's workers, with a progress bar."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+from tqdm import tqdm
+
+from xgcca.linear.checks import whole_number
+from xgcca_backends import Array, Backend, free_memory
+
+# On a processor, larger batches than this fall out of the cache and run no faster.
+_HOST_BATCH_BYTES = 128 << 20
+# Each task carries the data to its worker, so there are few of them.
+_TASKS_PER_WORKER = 4
+_QUIET_SECONDS = 2.0
+
+
+class Tally(NamedTuple):
+    """What some draws leave behind, as host arrays."""
+
+    each: dict[Any, Array]
+    """With one entry per draw along the first axis."""
+    sums: dict[Any, Array]
+    """Summed over the draws, so that memory does not grow with their number."""
+
+
+def combined(tallies: Iterable[Tally]) -> Tally:
+    parts: dict[Any, list[Array]] = {}
+    sums: dict[Any, Array] = {}
+    for tally in tallies:
+        for key, values in tally.each.items():
+            parts.setdefault(key, []).append(values)
+        for key, values in tally.sums.items():
+            sums[key] = sums.get(key, 0) + values
+    return Tally({key: np.concatenate(parts.pop(key)) for key in list(parts)}, sums)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The settings that bear on how fast a result comes, and not on the result."""
+
+    n_jobs: int | None = None
+    batch_size: int | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            whole_number(self.batch_size, "batch_size")
+
+    def members(self, member_bytes: int, backend: Backend, cached_bytes: int | None = None) -> int:
+        """How many make a batch. `cached_bytes` is what each goes over often, if not all of it."""
+        if self.batch_size is not None:
+            return self.batch_size
+        most = free_memory(backend) // (2 * effective_n_jobs(self.n_jobs) * member_bytes)
+        fastest = most if backend.is_gpu else _HOST_BATCH_BYTES // (cached_bytes or member_bytes)
+        return int(max(min(most, fastest), 1))
+
+    def run(
+        self, batch: Callable[[range], Tally], count: int, size: int, backend: Backend, title: str
+    ) -> Tally:
+        """The tally of draws 0 to count − 1, in batches of at most `size`."""
+        workers = effective_n_jobs(self.n_jobs)
+        batches = split(range(count), max(-(-count // size), workers))
+        tasks = split(batches, len(batches) if workers == 1 else _TASKS_PER_WORKER * workers)
+        # Without max_nbytes, arrays would reach the workers as files, which are read in chunks.
+        parallel = Parallel(self.n_jobs, return_as="generator", batch_size=1, max_nbytes=None)
+        tallies = parallel(delayed(_run_task)(batch, task, backend) for task in tasks)
+        with tqdm(total=count, desc=title, delay=_QUIET_SECONDS, disable=not self.progress) as bar:
+            return combined(map(partial(_reported, bar), tasks, tallies))
+
+
+def split(items: Sequence[Any], count: int) -> list[Any]:
+    """At most `count` runs of nearly equal length, none of them empty."""
+    count = min(count, len(items))
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+
+
+def _run_task(batch: Callable[[range], Tally], task: list[range], backend: Backend) -> Tally:
+    with backend.activate():
+        return combined(map(batch, task))
+
+
+def _reported(bar: Any, task: list[range], tally: Tally) -> Tally:
+    bar.update(sum(map(len, task)))
+    return tally

@@ -1,0 +1,264 @@
+"""The bootstrap: refit on resampled rows, match the components, and sum the deviations."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xgcca.base import VariatesEstimator
+from xgcca.inference.batches import Schedule, Tally
+from xgcca.inference.bootstrap_result import BootstrapResult
+from xgcca.inference.draws import Resampler, seed_from
+from xgcca.inference.intervals import (
+    Estimate,
+    Sampling,
+    fisher,
+    shared_pvalues,
+    summarise,
+    summarise_correlations,
+)
+from xgcca.inference.matching import match_components, match_factors, unit_scores
+from xgcca.inference.study import read_study, resample
+from xgcca.inputs import Dataset
+from xgcca.linear.checks import number_within, whole_number
+from xgcca.ngcano import NGCANO
+from xgcca.ngcano.resampling import curve_inputs
+from xgcca.replicates import Replicates
+from xgcca.solvers.agreement import block_correlations
+from xgcca_backends import HOST, Array, namespace, require_memory, to_host
+
+Quantities: TypeAlias = dict[tuple[str, int], Array]
+"""By name and block: (B, H, R, p), where R counts the terms of a factor and is otherwise 1."""
+
+_UNTESTED = ("explained_variance", "curves")
+
+
+def bootstrap(
+    model: Any,
+    blocks: Any,
+    y: Any = None,
+    *,
+    n_resamples: int = 1000,
+    level: float = 0.95,
+    groups: Any = None,
+    stratify: bool = True,
+    sample_weight: Any = None,
+    keep_draws: bool = False,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> BootstrapResult:
+    """Standard errors, intervals and p-values, from refits on rows drawn with replacement.
+
+    Every draw repeats preprocessing, imputation and variable selection, and its components are
+    matched to the observed ones in order and sign. A variable is significant only in a component
+    whose block agrees with the others on the rows that the draws leave out.
+
+    Parameters
+    ----------
+    model : GCCA, RGCCA, MGCCA, NGCANO, or a classifier or regressor around one
+        Fitted or not. Only its settings are used, and it is not changed.
+    blocks : list, dict or Blocks
+        Blocks of shape (n, ...).
+    y : array-like of shape (n,) or (n, q), optional
+        As for the model's `fit`.
+    n_resamples : int, default=1000
+    level : float, default=0.95
+        Of the confidence intervals.
+    groups : array-like of shape (n,), optional
+        Rows with the same label are drawn together.
+    stratify : bool, default=True
+        If the response holds classes, draw within each.
+    sample_weight : array-like of shape (n,), optional
+        A row is drawn as one unit, and brings its weight along.
+    keep_draws : bool, default=False
+        Keep every draw's values. Otherwise only their sums are held.
+    random_state : int or NumPy generator, optional
+        Fixes the draws, whatever the batch size, workers or backend.
+    n_jobs : int, optional
+        joblib's workers.
+    batch_size : int, optional
+        Draws fitted at once. By default, from the free memory.
+    progress : bool, default=True
+        Show a bar once a run has taken two seconds.
+
+    Returns
+    -------
+    BootstrapResult
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear(200, (8, 6), n_components=1).blocks
+    >>> result = xgcca.bootstrap(xgcca.RGCCA(), blocks, n_resamples=200, random_state=0)
+    >>> result.weights["block_1"].adjusted_pvalues.shape
+    (8, 1)
+    >>> bool(result.correlations.lower[0, 0, 1] > 0)
+    True
+    """
+    if (count := whole_number(n_resamples, "n_resamples")) < 2:
+        raise ValueError("n_resamples must be at least 2 for the draws to have a spread.")
+    if number_within(level, "level", 0, 1) in (0, 1):
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level}.")
+    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
+    model, data = read_study(model, blocks, y, sample_weight, groups)
+    resampler = Resampler.of(data, seed, stratify)
+    model._fit_dataset(data)
+    with data.backend.activate():
+        observed = _observe(model, data, data.backend.asarray(resampler.weights), keep_draws)
+    if keep_draws:
+        size = 16 * count * sum(map(prod, observed.shapes.values()))
+        require_memory(size, HOST, f"Keeping {count} draws", "Use keep_draws=False.")
+    tally = resample(model, data, resampler, count, schedule, observed.tally, "bootstrap")
+    sampling = Sampling(count, resampler.n_units, resampler.degrees_of_freedom, level)
+    shared = _shared(model, tally)
+    inside, outside, held_out = (tally.each[key] for key in ("inside", "outside", "held_out"))
+    correlations = summarise_correlations(
+        observed.correlations, inside, outside, held_out, sampling
+    )
+    return BootstrapResult(
+        model=model,
+        correlations=replace(correlations, draws=inside if keep_draws else None),
+        n_resamples=count,
+        level=level,
+        n_degenerate=int(tally.sums["degenerate"]),
+        n_unconverged=int(tally.sums["unconverged"]),
+        seed=seed,
+        _estimates={key: observed.summary(key, tally, sampling, shared) for key in observed.values},
+        _shared=shared,
+        _curve_inputs=curve_inputs(data) if isinstance(model, NGCANO) else None,
+    )
+
+
+def _shared(model: Any, tally: Tally) -> list[Array | None]:
+    """Per block, each component's p-value. One block alone has nothing to be tested against."""
+    counts = [scores.shape[1] for scores in model._solution.scores]
+    if len(model._schema.blocks) == 1:
+        return [None] * len(counts)
+    pvalues = shared_pvalues(tally.each["held_out"], to_host(model._links()))
+    superblock = np.minimum(2 * pvalues.min(axis=1), 1)
+    return [own[:count] for own, count in zip([*pvalues.T, superblock], counts, strict=False)]
+
+
+def _quantities(estimates: dict[str, list[Array | None]]) -> Quantities:
+    result = {}
+    for name, blocks in estimates.items():
+        for block, values in enumerate(blocks):
+            if values is not None:
+                xp, members, count = namespace(values), values.shape[0], values.shape[-1]
+                if name.startswith("factors") and values.ndim == 4:
+                    values = xp.permute_dims(values, (0, 3, 2, 1))
+                else:
+                    values = xp.reshape(xp.moveaxis(values, -1, 1), (members, count, 1, -1))
+                values = xp.astype(values, xp.float64, copy=False)
+                result[name, block] = xp.where(xp.isfinite(values), values, 0.0)
+    return result
+
+
+@dataclass(frozen=True)
+class _Observed:
+    """The fit to all the rows, against which draws are matched and measured."""
+
+    weights: Array
+    block_weights: list[Array]
+    """Per block, the weights of the rows that it has."""
+    scores: list[Array]
+    values: Quantities
+    shapes: dict[tuple[str, int], tuple[int, ...]]
+    correlations: Array
+    common_sign: bool
+    keep_draws: bool
+
+    def tally(self, fits: Replicates, data: Dataset, weights: Array) -> Tally:
+        xp, scores = data.backend.xp, fits.scores(data)
+        drawn = list(map(unit_scores, scores, self.block_weights))
+        matches = match_components(self.scores, drawn, self.common_sign)
+        left_out = xp.where(weights > 0, 0.0, self.weights)
+        own = scores[: len(data.sources)]
+        inside, outside = to_host(
+            xp.stack([block_correlations(own, w, data.present) for w in (weights, left_out)])
+        )
+        each = {
+            "inside": _matched_correlations(inside, matches),
+            "outside": _matched_correlations(outside, matches),
+            # Matching looks at every row, so a test on the rows left out must do without it.
+            "held_out": np.where(inside < 0, -outside, outside),
+        }
+        tally, sums = Tally(dict(each), {}), {}
+        for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
+            sums[key] = _sums(values - self.values[key])
+            if key[0] == "loadings":
+                sums["fisher", key[1]] = _sums(fisher(values) - fisher(self.values[key]))
+            if self.keep_draws:
+                tally.each[key] = to_host(values)
+        tally.sums.update({key: to_host(values) for key, values in sums.items()})
+        return tally
+
+    def _matched(self, fits: Replicates, matches: list[Array]) -> Quantities:
+        xp, result = namespace(self.weights), {}
+        for (name, block), values in _quantities(fits.estimates()).items():
+            match = xp.abs(matches[block]) if name == "explained_variance" else matches[block]
+            flat = xp.reshape(values, (*values.shape[:2], -1))
+            result[name, block] = xp.reshape(match @ flat, values.shape)
+        for block in range(len(matches)):
+            if keys := [key for key in result if key[0].startswith("factors") and key[1] == block]:
+                factors = match_factors([self.values[k] for k in keys], [result[k] for k in keys])
+                result.update(zip(keys, factors, strict=True))
+        return result
+
+    def summary(
+        self, key: tuple[str, int], tally: Tally, sampling: Sampling, shared: list[Array | None]
+    ) -> Estimate:
+        (name, block), values = key, to_host(self.values[key])[0]
+        floor = None if name in _UNTESTED else shared[block]
+        result = summarise(values, tally.sums[key], sampling, None if name == "loadings" else floor)
+        if name == "loadings":
+            z = summarise(fisher(values), tally.sums["fisher", block], sampling, floor)
+            lower, upper = (
+                np.minimum(np.tanh(z.lower), values),
+                np.maximum(np.tanh(z.upper), values),
+            )
+            result = replace(z, estimate=values, mean=result.mean, lower=lower, upper=upper)
+            result = replace(result, standard_error=sampling.moments(tally.sums[key])[1])
+        elif name == "explained_variance":
+            result = replace(result, lower=result.lower.clip(0), upper=result.upper.clip(None, 1))
+        result = result._map(lambda array: array.T.reshape(self.shapes[key]))
+        if not self.keep_draws:
+            return result
+        draws = tally.each.pop(key).transpose(0, 3, 2, 1)
+        return replace(result, draws=draws.reshape(len(draws), *self.shapes[key]))
+
+
+def _observe(model: Any, data: Dataset, weights: Array, keep_draws: bool) -> _Observed:
+    fit = model._refit(data, weights[None, :])
+    scores, estimates = [own[0, ...] for own in fit.scores(data)], fit.estimates()
+    present = [*(data.present or [None] * len(data.sources)), None][: len(scores)]
+    block_weights = [weights if has is None else weights * has for has in present]
+    values = _quantities(estimates)
+    return _Observed(
+        weights,
+        block_weights,
+        list(map(unit_scores, scores, block_weights)),
+        values,
+        {(name, block): tuple(estimates[name][block].shape[1:]) for name, block in values},
+        to_host(block_correlations(scores[: len(data.sources)], weights, data.present)),
+        isinstance(model, VariatesEstimator),
+        keep_draws,
+    )
+
+
+def _sums(deviations: Array) -> Array:
+    xp = namespace(deviations)
+    return xp.stack([xp.sum(deviations, axis=0), xp.sum(deviations * deviations, axis=0)])
+
+
+def _matched_correlations(correlations: Array, matches: list[Array]) -> Array:
+    """Correlations (B, H, J, J) in the observed order and signs."""
+    order = np.abs(max(matches, key=np.size)).argmax(axis=-1)
+    signs = np.ones(correlations.shape[:3])
+    for block, match in enumerate(matches[: correlations.shape[-1]]):
+        signs[:, : match.shape[1], block] = match.sum(axis=-1)
+    ordered = correlations[np.arange(len(order))[:, None], order]
+    return ordered * signs[..., None] * signs[..., None, :]

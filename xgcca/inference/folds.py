@@ -1,0 +1,171 @@
+"""Cross-validation of candidates. A fold is a vector of row weights, so no rows are copied."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+
+from xgcca.blocks import Blocks
+from xgcca.inference.batches import Schedule, Tally, split
+from xgcca.inference.draws import class_codes
+from xgcca.inference.grids import Family
+from xgcca.inputs import Dataset, refit_imputation
+from xgcca.inputs.dataset import Origin
+from xgcca.linear import RGCCA
+from xgcca.prediction.base import Scored, response_values, row_weights, side_by_side
+from xgcca.prediction.heads import targets
+from xgcca.solvers.agreement import agreement, block_correlations
+from xgcca_backends import HOST, Array, to_host
+
+_ON_HOST = Origin(keyed=False, kinds=(), home=HOST)
+
+_SPLITTERS = {
+    (False, False): model_selection.KFold,
+    (True, False): model_selection.StratifiedKFold,
+    (False, True): model_selection.GroupKFold,
+    (True, True): model_selection.StratifiedGroupKFold,
+}
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Array
+    """Positions of rows, as is `test`."""
+    test: Array
+
+    def weights(self, data: Dataset) -> tuple[Array, Array]:
+        """The row weights (n,) of training and of testing, on the host."""
+        train, test = (np.bincount(rows, minlength=data.n_rows) for rows in (self.train, self.test))
+        return train * row_weights(data), test * row_weights(data)
+
+
+def make_folds(cv: Any, data: Dataset, blocks: Any, labels: Any, seed: int | None) -> list[Fold]:
+    """`labels` (n,) are what a stratified splitter balances, if the response holds no classes."""
+    classes, has_groups = class_codes(data), data.groups is not None
+    if isinstance(cv, Integral):
+        splitter = _SPLITTERS[classes is not None, has_groups]
+        cv = splitter(cv, shuffle=seed is not None, random_state=seed)
+    cv = model_selection.check_cv(cv)
+    rows = np.zeros((data.n_rows, 0))
+    splits = cv.split(rows, labels if classes is None else classes, data.groups)
+    if data.origin.dropped is not None and _is_predefined(cv):
+        splits = _after_dropping(splits, data, blocks)
+    folds = [Fold(*(np.arange(data.n_rows)[side] for side in sides)) for sides in splits]
+    if not folds:
+        raise ValueError("cv gave no splits. A generator can be used only once: make it a list.")
+    for fold in folds:
+        if np.count_nonzero(fold.weights(data)[0]) < 2 or not len(fold.test):
+            raise ValueError("Each split of cv needs at least 2 training rows and a test row.")
+        if (
+            data.groups is not None
+            and np.isin(data.groups[fold.test], data.groups[fold.train]).any()
+        ):
+            raise ValueError(
+                "cv puts rows of one group in both training and testing, which leaks. Give cv as a "
+                "number, or use a splitter such as GroupKFold."
+            )
+    return folds
+
+
+def _is_predefined(cv: Any) -> bool:
+    """Whether the splits name rows of the input, rather than dividing the rows that are left."""
+    return isinstance(cv, model_selection.PredefinedSplit) or isinstance(getattr(cv, "cv", 0), list)
+
+
+def _after_dropping(splits: Any, data: Dataset, blocks: Any) -> Iterator[list[Array]]:
+    given, dropped = Blocks(blocks), data.origin.dropped
+    if data.origin.index is None:
+        kept = np.delete(np.arange(len(given)), dropped)
+    elif given.index.is_unique:
+        kept = given.index.get_indexer(data.origin.index)
+    else:
+        raise ValueError('With repeated row labels and missing="drop", cv cannot list positions.')
+    for sides in splits:
+        yield [np.flatnonzero(np.isin(kept, np.arange(len(given))[side])) for side in sides]
+
+
+Judge = Callable[[Family, list[Array], Dataset, Fold], dict[int, float]]
+"""From the scores (B, n, H_j) of a family's fits to the test score of each candidate."""
+
+
+def cross_validate(
+    groups: list[Family], data: Dataset, folds: list[Fold], judge: Judge, schedule: Schedule
+) -> Array:
+    """(candidates, folds)."""
+    backend, batches = data.backend, list[Family]()
+    for fits, served in groups:
+        size = schedule.members(fits[0]._member_bytes(data), backend, cached_bytes=1)
+        count = -(-len(fits) // size)
+        batches += map(Family, split(fits, count), split(served, count))
+    n_candidates = sum(len(own) for family in groups for own in family.served)
+
+    def run(positions: range) -> Tally:
+        fold = folds[positions[0]]
+        weights = backend.asarray(fold.weights(data)[0])
+        own, results = refit_imputation(data, weights), np.empty((1, n_candidates))
+        for family in batches:
+            scores = family.fits[0]._refit_candidates(own, weights, family.fits).scores(own)
+            for candidate, value in judge(family, scores[: len(own.sources)], own, fold).items():
+                results[0, candidate] = value
+        return Tally({"scores": results}, {})
+
+    return schedule.run(run, len(folds), 1, backend, "folds").each["scores"].T
+
+
+def held_out_agreement(
+    toll: float | None, family: Family, scores: list[Array], data: Dataset, fold: Fold
+) -> dict[int, float]:
+    """The model's own `score`; or with a `toll`, the sum over components, less that for each."""
+    train, test = (
+        to_host(block_correlations(scores, data.backend.asarray(weights), data.present))
+        for weights in fold.weights(data)
+    )
+    links, results = _links(family.fits[0], data), {}
+    for member, served in enumerate(family.served):
+        for candidate, count in served:
+            own = test[member, :count], train[member, :count]
+            if toll is None:
+                results[candidate] = float(agreement(*own, links))
+            else:
+                # A pair that lacks a component adds nothing, as one that disagrees would.
+                shares = (~np.isnan(own[0]) * links).sum(axis=(1, 2)) / links.sum()
+                each = agreement(own[0][:, None], own[1][:, None], links)
+                results[candidate] = float(
+                    np.nansum(shares * (each - toll)) if shares.any() else np.nan
+                )
+    return results
+
+
+def _links(model: Any, data: Dataset) -> Array:
+    """The pairs that `score` averages, without a fit."""
+    count, response = len(data.sources), data.schema.response
+    links = np.array([[response in (None, j, k) for k in range(count)] for j in range(count)])
+    if isinstance(model, RGCCA) and not model.superblock:
+        links = np.array(model._plan(data)[1].problem.connection)
+    return links * (1 - np.eye(count))
+
+
+def held_out_prediction(
+    scorer: Any,
+    candidates: Sequence[Any],
+    family: Family,
+    scores: list[Array],
+    data: Dataset,
+    fold: Fold,
+) -> dict[int, float]:
+    """A scikit-learn scorer's verdict on each candidate's head."""
+    (train, test), outcomes = fold.weights(data), response_values(data)
+    rows = (test > 0) & ~np.isnan(response_values(data.unfilled or data)).any(axis=1)
+    extra = {} if (test[rows] == 1).all() else {"sample_weight": test[rows]}
+    blocks, results = [to_host(own) for own in scores[:-1]], {}
+    for member, served in enumerate(family.served):
+        for candidate, count in served:
+            features = side_by_side([own[member, :, :count] for own in blocks], data.present)
+            predictor = candidates[candidate]._with_head(features, data, train)
+            head = predictor._pipeline.head
+            y = targets(outcomes[rows], head.classes, head.is_vector)
+            results[candidate] = scorer(predictor, Scored(features[rows], _ON_HOST), y, **extra)
+    return results

@@ -1,0 +1,174 @@
+"""From the draws of a bootstrap to standard errors, intervals and p-values, on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from xgcca_backends import Array, namespace
+
+# Far enough from 1 for correlations that were rounded in single precision.
+_ALMOST_ONE = 1 - 1e-5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One quantity and its uncertainty. Every field has the quantity's shape and labels.
+
+    Attributes
+    ----------
+    estimate
+        From the fit to all the rows.
+    mean, standard_error
+        The mean and the spread of the draws.
+    lower, upper
+        The confidence interval.
+    pvalues, adjusted_pvalues
+        Against 0, before and after Benjamini and Hochberg's adjustment. None where no test applies.
+    draws : ndarray of shape (n_resamples, ...)
+        The matched draws, with `keep_draws=True`; else None.
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear(100, (5, 4)).blocks
+    >>> xgcca.bootstrap(xgcca.RGCCA(), blocks, n_resamples=50).weights["block_1"].lower.shape
+    (5, 1)
+    """
+
+    estimate: Any
+    mean: Any
+    standard_error: Any
+    lower: Any
+    upper: Any
+    pvalues: Any = None
+    adjusted_pvalues: Any = None
+    draws: Any = None
+
+    def _columns(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "draws"}
+
+    def _map(self, function: Callable[[Array], Any]) -> "Estimate":
+        return replace(
+            self, **{k: function(v) for k, v in self._columns().items() if v is not None}
+        )
+
+
+class Sampling(NamedTuple):
+    """How much evidence there is. Few units, or few draws, widen the intervals."""
+
+    n_draws: int
+    n_units: int
+    degrees_of_freedom: int
+    level: float
+
+    @property
+    def freedom(self) -> float:
+        return 1 / (1 / self.degrees_of_freedom + 1 / (self.n_draws - 1))
+
+    @property
+    def reach(self) -> float:
+        """An interval's half-width, in standard errors."""
+        return float(stdtrit(self.freedom, (1 + self.level) / 2))
+
+    def moments(self, sums: Array) -> tuple[Array, Array]:
+        """Bias and standard error, from the sums of the draws' deviations and of their squares."""
+        bias = sums[0] / self.n_draws
+        variance = np.maximum(sums[1] - sums[0] * bias, 0) / (self.n_draws - 1)
+        return bias, np.sqrt(variance * self.n_units / self.degrees_of_freedom)
+
+
+def fisher(correlations: Array) -> Array:
+    """atanh, kept finite."""
+    return namespace(correlations).atanh(_ALMOST_ONE * correlations)
+
+
+def summarise(estimate: Array, sums: Array, sampling: Sampling, shared: Array | None) -> Estimate:
+    """For arrays (H, ..., variables), with `shared` (H,) the p-value of each component.
+
+    The interval is the estimate plus or minus a multiple of the draws' root-mean-square distance
+    from it. The draws are biased about the estimate as that is about the truth, so this allows for
+    the bias, where the draws' own percentiles would double it.
+    """
+    bias, error = sampling.moments(sums)
+    reach = sampling.reach * np.hypot(bias, error)
+    result = Estimate(estimate, estimate + bias, error, estimate - reach, estimate + reach)
+    if shared is None:
+        return result
+    # Draws that shrink toward 0 also vary less, so the smaller of the two sizes counts.
+    size = np.clip(np.sign(estimate) * result.mean, 0, np.abs(estimate))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own = 2 * stdtr(sampling.freedom, -np.where(size > 0, size / error, 0.0))
+    floor = shared.reshape(-1, *[1] * (estimate.ndim - 1))
+    return replace(
+        result, pvalues=np.maximum(own, floor), adjusted_pvalues=np.maximum(adjusted(own), floor)
+    )
+
+
+def adjusted(pvalues: Array) -> Array:
+    """Benjamini and Hochberg's adjustment along the last axis."""
+    order, count = np.argsort(-pvalues, axis=-1), pvalues.shape[-1]
+    scaled = np.take_along_axis(pvalues, order, axis=-1) * count / np.arange(count, 0, -1)
+    result = np.empty_like(pvalues)
+    np.put_along_axis(result, order, np.minimum.accumulate(scaled, axis=-1), axis=-1)
+    return result
+
+
+def share_not_positive(values: Array) -> Array:
+    """Over the first axis, leaving NaN out, and never 0."""
+    return (1 + np.sum(values <= 0, axis=0)) / (1 + np.sum(~np.isnan(values), axis=0))
+
+
+def shared_pvalues(held_out: Array, links: Array) -> Array:
+    """(H, J): the evidence that a block's component agrees with the blocks that it is linked to.
+
+    `held_out` (B, H, J, J) holds the correlations on the rows that each draw left out, with the
+    signs that the draw itself gave them. A component counts only after the earlier ones.
+    """
+    counted = ~np.isnan(held_out) * links * (1 - np.eye(len(links)))
+    agreements = np.sum(np.nan_to_num(held_out) * counted, axis=-1)
+    pvalues = share_not_positive(np.where(counted.any(axis=-1), agreements, np.nan))
+    return np.maximum(pvalues, np.maximum.accumulate(pvalues.min(axis=1))[:, None])
+
+
+def summarise_correlations(
+    estimate: Array, inside: Array, outside: Array, held_out: Array, sampling: Sampling
+) -> Estimate:
+    """For (H, J, J), from the matched draws' correlations on their own rows and on the others.
+
+    To first order a fitted correlation is too high by some b, a draw's by 2b on its own rows, and
+    too low by 2b on the others. The upper limit starts from the first and the lower limit from the
+    last. Since b is trusted only up to a standard error, a fit that overfits gets a wide interval.
+    """
+    sign = np.where(estimate < 0, -1.0, 1.0)
+    centre = fisher(sign * estimate)
+    deviations = np.nan_to_num(fisher(sign * inside) - centre)
+    bias, error = sampling.moments(_sums(deviations))
+    bias, reach = np.clip(bias, -error, error), sampling.reach * error
+    below = np.nanmedian(np.where(np.isnan(outside).all(axis=0), 0, fisher(sign * outside)), axis=0)
+    pvalues = share_not_positive(held_out)
+    lower = np.minimum(below + 2 * bias, centre - bias) - reach
+    lower = np.where(
+        pvalues > 1 - sampling.level, np.minimum(np.minimum(below - reach, lower), 0), lower
+    )
+    ends = sign * np.tanh([lower, np.maximum(centre - bias + reach, centre)])
+    shift, spread = sampling.moments(_sums(np.nan_to_num(inside - estimate)))
+    pairs = np.triu(~np.isnan(estimate), 1)
+    corrected = np.zeros_like(pvalues)
+    corrected[pairs] = adjusted(pvalues[pairs])
+    result = Estimate(
+        estimate,
+        estimate + shift,
+        spread,
+        ends.min(axis=0),
+        ends.max(axis=0),
+        pvalues,
+        np.maximum(corrected + corrected.mT, pvalues),
+    )
+    return result._map(lambda values: np.where(np.isnan(estimate), np.nan, values))
+
+
+def _sums(deviations: Array) -> Array:
+    return np.stack([deviations.sum(axis=0), np.square(deviations).sum(axis=0)])

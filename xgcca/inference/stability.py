@@ -1,0 +1,257 @@
+"""Stability selection: how often each variable is chosen, its importance, and a refit."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from xgcca.inference.batches import Schedule, Tally
+from xgcca.inference.draws import Resampler, seed_from
+from xgcca.inference.study import read_study, resample
+from xgcca.inference.tables import objects, table_of, variable_labels
+from xgcca.inputs import BlockSchema, Dataset, describe, per_block
+from xgcca.inputs.categories import Indicators
+from xgcca.inputs.labelling import by_variable
+from xgcca.inputs.sources import map_rows
+from xgcca.linear.checks import as_list, number_within, whole_number
+from xgcca.prediction.base import Predictor
+from xgcca.prediction.labels import one_column
+from xgcca.replicates import Replicates
+from xgcca_backends import Array, namespace, to_host
+
+
+@dataclass(frozen=True, eq=False)
+class StabilityResult:
+    """The result of `stability_selection`.
+
+    Attributes
+    ----------
+    frequencies : per block, (*variables,)
+        The share of draws that chose the variable, in any component.
+    vip : per block, (*variables,)
+        The mean over draws and components of weight² × the block's explained variance. For GCCA
+        and NGCANO, loading² / p takes its place.
+    selected : per block, booleans (*variables,)
+    model : estimator
+        Refitted without sparsity on the selected variables. It still takes whole blocks: the other
+        variables stay in place and have no effect.
+    n_resamples, n_degenerate, n_unconverged, seed
+        As in `BootstrapResult`.
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear(100, (5, 4)).blocks
+    >>> result = xgcca.stability_selection(xgcca.RGCCA(n_nonzero=2), blocks, n_resamples=20)
+    >>> list(result.table())
+    ['block', 'variable', 'frequency', 'vip', 'selected']
+    """
+
+    model: Any
+    n_resamples: int
+    n_degenerate: int
+    n_unconverged: int
+    seed: int
+    _observed: Any = field(repr=False)
+    _columns: list[dict[str, Array]] = field(repr=False)
+
+    @cached_property
+    def frequencies(self) -> Any:
+        return self._labelled("frequency")
+
+    @cached_property
+    def vip(self) -> Any:
+        return self._labelled("vip")
+
+    @cached_property
+    def selected(self) -> Any:
+        return self._labelled("selected")
+
+    def _labelled(self, name: str) -> Any:
+        schema, origin = self._observed._schema, self._observed._origin
+        return self._observed._per_block(
+            [
+                one_column(by_variable(own[name].reshape(*block.shape, 1), j, schema, origin), name)
+                for j, (block, own) in enumerate(zip(schema.blocks, self._columns, strict=True))
+            ]
+        )
+
+    def table(self, library: str = "pandas") -> Any:
+        """One row for each variable, as a frame of "pandas", "polars" or "pyarrow"."""
+        schema = self._observed._schema
+        parts = [
+            {
+                "block": objects([block.name]),
+                "variable": objects(variable_labels(schema, j, prod(block.shape))),
+            }
+            | own
+            for j, (block, own) in enumerate(zip(schema.blocks, self._columns, strict=True))
+        ]
+        return table_of(parts, library)
+
+
+def stability_selection(
+    model: Any,
+    blocks: Any,
+    y: Any = None,
+    *,
+    keep: Any = None,
+    threshold: float | None = None,
+    n_resamples: int = 200,
+    groups: Any = None,
+    stratify: bool = True,
+    sample_weight: Any = None,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> StabilityResult:
+    """Find the variables that matter in most bootstrap draws, and refit on those.
+
+    In a sparse block, a draw chooses the variables to which it gives weight. In any other, it
+    chooses its `keep` most important ones. A nominal column counts as one variable.
+
+    Parameters
+    ----------
+    model : GCCA, RGCCA, MGCCA, NGCANO, or a classifier or regressor around one
+        Fitted or not. Only its settings are used, and it is not changed.
+    blocks : list, dict or Blocks
+        Blocks of shape (n, ...).
+    y : array-like of shape (n,) or (n, q), optional
+        As for the model's `fit`. It is kept whole.
+    keep : float or int, per block, optional
+        The share, or as a whole number the count, of variables to keep, by falling VIP. By default,
+        as many as the fit to all the rows gives weight.
+    threshold : float, optional
+        Instead, keep the variables that at least this share of the draws chose.
+    n_resamples : int, default=200
+    groups, stratify, sample_weight, random_state, n_jobs, batch_size, progress
+        As for `bootstrap`.
+
+    Returns
+    -------
+    StabilityResult
+
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear(200, (30, 20), n_components=1, n_informative=4).blocks
+    >>> result = xgcca.stability_selection(xgcca.RGCCA(n_nonzero=4), blocks, random_state=0)
+    >>> int(result.selected["block_1"].sum()), result.model.transform(blocks)["block_1"].shape
+    (4, (200, 1))
+    """
+    count = whole_number(n_resamples, "n_resamples")
+    if threshold is not None:
+        number_within(threshold, "threshold", 0, 1)
+    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
+    observed, data = read_study(model, blocks, y, sample_weight, groups)
+    resampler, asked = Resampler.of(data, seed, stratify), _asked_counts(keep, data)
+    observed._fit_dataset(data)
+    with data.backend.activate():
+        whole = observed._refit(data, data.backend.asarray(resampler.weights[None, :]))
+        used = [int(np.count_nonzero(own)) for own in _importances(whole, data)]
+    kept = [own or default for own, default in zip(asked, used, strict=True)]
+    limits = [None if _is_sparse(observed, j) else own for j, own in enumerate(kept)]
+    tally = resample(observed, data, resampler, count, schedule, partial(_tally, limits), "draws")
+    columns = []
+    for block, size in enumerate(kept):
+        frequency, vip = tally.sums["chosen", block] / count, tally.sums["vip", block] / count
+        selected = _largest(vip, size) if threshold is None else frequency >= threshold
+        selected |= block == data.schema.response and asked[block] is None
+        if not selected.any():
+            raise ValueError(
+                f"No variable of {describe(data.schema, block)} reaches threshold={threshold}: the "
+                f"highest frequency is {frequency.max():.2f}. Lower it, or leave the block out."
+            )
+        columns.append({"frequency": frequency, "vip": vip, "selected": selected})
+    refitted = _refitted(model, data, [own["selected"] for own in columns])
+    faults = (int(tally.sums[name]) for name in ("degenerate", "unconverged"))
+    return StabilityResult(refitted, count, next(faults), next(faults), seed, observed, columns)
+
+
+def _asked_counts(keep: Any, data: Dataset) -> list[int | None]:
+    schema, keep = data.schema, as_list(keep)
+    if isinstance(keep, list) and len(keep) == len(schema.blocks) - data.origin.outcome:
+        keep = [*keep, None][: len(schema.blocks)]
+    counts: list[int | None] = []
+    for j, value in enumerate(per_block(keep, schema, "keep", None)):
+        width, name = prod(schema.blocks[j].shape), f"keep for {describe(schema, j)}"
+        if value is None or (j == schema.response and value is keep):
+            counts.append(None)
+        elif isinstance(value, int | np.integer):
+            counts.append(int(number_within(value, name, 1, width)))
+        elif number_within(value, name, 0, 1) == 0:
+            raise ValueError(f"{name} is 0. Keep some variables, or leave the block out.")
+        else:
+            counts.append(max(round(value * width), 1))
+    return counts
+
+
+def _is_sparse(model: Any, block: int) -> bool:
+    """Whether the fit itself leaves out columns of the block that vary."""
+    if (unused := model._unused_columns(block)) is None or not hasattr(model, "sparsity"):
+        return False
+    varies = to_host(model._solution.score_map.blocks[block].standardiser.scale)[0] > 0
+    return bool((to_host(unused) & varies).any())
+
+
+def _importances(fits: Replicates, data: Dataset) -> list[Array]:
+    """Per block (B, variables), on the host."""
+    estimates: dict[str, list[Any]] = fits.estimates()
+    results = []
+    for block, schema in enumerate(data.schema.blocks):
+        shares = estimates.get("explained_variance")
+        values = estimates["weights" if shares else "loadings"][block]
+        xp = namespace(values)
+        squares = xp.reshape(values * values, (values.shape[0], -1, values.shape[-1]))
+        squares = squares * shares[block][:, None, :] if shares else squares / squares.shape[1]
+        results.append(_by_column(np.nan_to_num(to_host(xp.mean(squares, axis=-1))), schema))
+    return results
+
+
+def _by_column(values: Array, schema: BlockSchema) -> Array:
+    """Sum over the indicators of each nominal column."""
+    if values.shape[1] == prod(schema.shape):
+        return values
+    starts = np.unique(Indicators.of(schema).columns, return_index=True)[1]
+    return np.add.reduceat(values, starts, axis=1)
+
+
+def _largest(values: Array, count: int) -> Array:
+    """True for the `count` largest along the last axis."""
+    result = np.zeros(values.shape, bool)
+    np.put_along_axis(result, np.argsort(-values, kind="stable")[..., :count], True, axis=-1)
+    return result
+
+
+def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) -> Tally:
+    sums = {}
+    for block, (values, limit) in enumerate(zip(_importances(fits, data), limits, strict=True)):
+        chosen = values > 0 if limit is None else (values > 0) & _largest(values, limit)
+        sums["chosen", block], sums["vip", block] = chosen.sum(axis=0), values.sum(axis=0)
+    return Tally({}, sums)
+
+
+def _refitted(model: Any, data: Dataset, selected: list[Array]) -> Any:
+    """The model without sparsity, on data in which the other variables are constant."""
+    sources = tuple(
+        source
+        if own.all()
+        else map_rows(partial(_blanked, own.reshape(block.shape)), source, block.shape)
+        for source, block, own in zip(data.sources, data.schema.blocks, selected, strict=True)
+    )
+    result = clone(model)
+    inner = result._multiblock() if isinstance(result, Predictor) else result
+    if hasattr(inner, "sparsity"):
+        inner.set_params(sparsity=None, n_nonzero=None)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Constant columns")
+        return result._fit_dataset(replace(data, sources=sources))
+
+
+def _blanked(selected: Array, chunk: Array) -> Array:
+    return np.where(selected, chunk, 0.0)

@@ -1,0 +1,65 @@
+"""What every kind of resampling starts from: a private copy of the model, and its data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from xgcca.base import MultiblockEstimator
+from xgcca.inference.batches import Schedule, Tally
+from xgcca.inference.draws import Resampler, seed_from
+from xgcca.inputs import Dataset, refit_imputation
+from xgcca.prediction.base import Predictor
+from xgcca.replicates import Replicates
+from xgcca_backends import Array, to_host
+
+
+def refuse_foreign(model: Any) -> None:
+    if not isinstance(model, MultiblockEstimator | Predictor):
+        raise TypeError(
+            "model must be an xgcca estimator, such as RGCCA() or MultiblockClassifier(RGCCA()), "
+            f"not {model!r}."
+        )
+
+
+def private_copy(model: Any) -> Any:
+    """An unfitted clone of the multiblock model, whose random starts are the same in every call."""
+    refuse_foreign(model)
+    own = clone(model._multiblock() if isinstance(model, Predictor) else model)
+    if isinstance(getattr(own, "random_state", None), np.random.Generator | np.random.RandomState):
+        own.random_state = seed_from(own.random_state)
+    return own
+
+
+def read_study(
+    model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any
+) -> tuple[Any, Dataset]:
+    """A private copy of the multiblock model, not yet fitted, and the data as it reads them."""
+    return private_copy(model), model._read(blocks, y, sample_weight, groups)
+
+
+def resample(
+    model: Any,
+    data: Dataset,
+    resampler: Resampler,
+    count: int,
+    schedule: Schedule,
+    tally: Callable[[Replicates, Dataset, Array], Tally],
+    title: str,
+) -> Tally:
+    """Tally `count` refits of a fitted model, from the fits, their data and their row weights."""
+
+    def batch(draws: range) -> Tally:
+        weights = data.backend.asarray(resampler.draw(draws))
+        own = refit_imputation(data, weights[0, :])
+        fits = model._refit(own, weights)
+        result = tally(fits, own, weights)
+        converged, degenerate = to_host(data.backend.xp.stack([fits.converged, fits.degenerate]))
+        result.sums.update(unconverged=np.sum(~converged), degenerate=np.sum(degenerate))
+        return result
+
+    n_scores = sum(scores.shape[1] for scores in model._solution.scores)
+    size = schedule.members(model._member_bytes(data) + 80 * data.n_rows * n_scores, data.backend)
+    # A draw that imputes for itself has cells of its own, which no other can share.
+    return schedule.run(batch, count, 1 if data.unfilled else size, data.backend, title)

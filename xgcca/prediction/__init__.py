@@ -1,0 +1,5 @@
+"""Prediction of an outcome from the blocks' scores."""
+
+from xgcca.prediction.predictors import MultiblockClassifier, MultiblockRegressor
+
+__all__ = ["MultiblockClassifier", "MultiblockRegressor"]

@@ -1,0 +1,237 @@
+"""What the classifier and the regressor share: the outcome as a block, and a head on the scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from xgcca.base import MultiblockEstimator
+from xgcca.blocks import Blocks, given, refuse_split_list
+from xgcca.inputs import Dataset, labelling
+from xgcca.inputs.alignment import Rows, align
+from xgcca.inputs.assembly import read_training
+from xgcca.inputs.reading import row_labels, unpack
+from xgcca.linear.shared import LinearEstimator
+from xgcca.prediction.heads import Head, fit_head
+from xgcca.prediction.labels import named_columns, one_column
+from xgcca_backends import HOST, Array, keep_on_device, take_rows, to_host
+
+# The column name of an outcome that came as a vector.
+_ONE_OUTCOME = "y"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that `fit` learns, so that one assignment replaces it."""
+
+    model: Any
+    head: Head
+
+
+class Scored(NamedTuple):
+    """Rows whose scores (n, d) are known already. It may stand in for the blocks."""
+
+    scores: Array
+    origin: Any
+
+
+def row_weights(data: Dataset) -> Array:
+    """(n,), on the host."""
+    return np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
+
+
+def response_values(data: Dataset, block: int = -1) -> Array:
+    """The response, (n, q) on the host, with classes as codes and NaN where it is absent."""
+    values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).reshape(data.n_rows, -1)
+    return side_by_side([values], [data.present and data.present[block]])
+
+
+def side_by_side(blocks: Sequence[Array], present: Sequence[Array | None] | None) -> Array:
+    """Blocks (..., n, H_j) as one host array, with NaN in the rows that each lacks."""
+    parts = [
+        to_host(values) if has is None else np.where(to_host(has)[:, None], to_host(values), np.nan)
+        for values, has in zip(blocks, present or [None] * len(blocks), strict=False)
+    ]
+    return np.concatenate(parts, axis=-1, dtype=np.float64)
+
+
+class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
+    """A multiblock model with the outcome as its last block, and a head on the others' scores."""
+
+    def __init__(self, model: Any, head: Any = None) -> None:
+        self.model = model
+        self.head = head
+
+    @abstractmethod
+    def _outcome(self, y: Any) -> Any:
+        """`y` as the input layer should read it."""
+
+    @abstractmethod
+    def _classes(self, data: Dataset) -> Array | None:
+        """The labels, or None for numbers. Refuses an outcome of the wrong kind."""
+
+    def _multiblock(self) -> Any:
+        if not isinstance(self.model, MultiblockEstimator):
+            raise TypeError(f"model must be a GCCA, RGCCA, MGCCA or NGCANO, not {self.model!r}.")
+        return self.model
+
+    def _read(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Dataset:
+        model, options = self._multiblock(), self._multiblock()._options()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        refuse_split_list(blocks)
+        arguments = given(blocks, self._outcome(y), sample_weight, groups)
+        count, levels = len(unpack(arguments.blocks)[0]), options.levels
+        # The model's `levels` speak of the blocks, and not of the outcome.
+        levels = [levels] * count if isinstance(levels, str | tuple) else levels
+        levels = [*levels, None] if isinstance(levels, list) and len(levels) == count else levels
+        data = read_training(arguments, replace(options, levels=levels))
+        *others, outcome = data.schema.blocks
+        # Unless τ is 0, as RGCCA makes it, a class without an indicator would change the fit.
+        outcome = replace(outcome, baseline=outcome.baseline and model._y_is_block)
+        if np.ndim(y) == 1:
+            outcome = replace(outcome, dimensions=None, coordinates=((_ONE_OUTCOME,),))
+        data = replace(data, schema=replace(data.schema, blocks=(*others, outcome)))
+        self._classes(data)
+        return replace(data, sources=keep_on_device(data.sources, data.backend))
+
+    def fit(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model with `y` as a response block, and then the head.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...). Labelled rows are matched by label.
+        y : array-like of shape (n,), or (n, q) for a regressor
+        sample_weight, groups : array-like of shape (n,), optional
+            As for the model's `fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_dataset(self._read(blocks, y, sample_weight, groups))
+
+    def _fit_dataset(self, data: Dataset) -> Self:
+        model = clone(self._multiblock())._fit_dataset(data)
+        scores = side_by_side(model._solution.scores[:-1], data.present)
+        self._fitted = Pipeline(model, self._fit_head(scores, data, row_weights(data)))
+        return self
+
+    def _fit_head(self, scores: Array, data: Dataset, weights: Array) -> Head:
+        is_vector = data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
+        outcomes = response_values(data)
+        return fit_head(scores, outcomes, weights, self._classes(data), is_vector, self.head)
+
+    def _with_head(self, scores: Array, data: Dataset, weights: Array) -> Self:
+        """A copy that has only a head, and so predicts only from `Scored` rows."""
+        result = copy(self)
+        result._fitted = Pipeline(None, self._fit_head(scores, data, weights))
+        return result
+
+    def _scored(self, blocks: Any) -> Scored:
+        if isinstance(blocks, Scored):
+            return blocks
+        model = self.model_
+        # As `Blocks`, every row gets a result, whatever the `missing` rule.
+        data = model._read_unrepaired(Blocks(blocks))
+        scores = model._evaluate(type(model)._block_scores, data)[:-1]
+        parts = [
+            np.full((data.n_rows, trained.shape[1]), np.nan) if own is None else own
+            for own, trained in zip(scores, model._solution.scores, strict=False)
+        ]
+        return Scored(side_by_side(parts, None), data.origin)
+
+    def _matched(self, blocks: Any, y: Any, sample_weight: Any) -> tuple[Scored, Array, Any]:
+        """The scores, and `y` and the weights in the order of their rows."""
+        scored = self._scored(blocks)
+        vectors = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        values = {name: to_host(vector) for name, vector in vectors.items()}
+        extras = [Rows(name, len(values[name]), row_labels(v)) for name, v in vectors.items()]
+        own = Rows("the blocks", len(scored.scores), scored.origin.index)
+        for name, rows in zip(
+            vectors, align([own], extras, "exact", None).positions[1:], strict=True
+        ):
+            values[name] = values[name] if rows is None else values[name][rows]
+        return scored, values["y"], values.get("sample_weight")
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @property
+    def model_(self) -> Any:
+        """The fitted multiblock model, with the outcome as its last block."""
+        return self._pipeline.model
+
+    @property
+    def head_(self) -> Any:
+        """The fitted scikit-learn head, or None for the default."""
+        return self._pipeline.head.estimator
+
+    @property
+    def coef_(self) -> Any:
+        """Per block, (*variables,) or (*variables, q), in the units of the input."""
+        model, head, (by_block, _) = self.model_, self._pipeline.head, self._raw_coefficients()
+        outcome = model._schema.blocks[-1]
+        names = head.classes if head.classes is not None else (outcome.coordinates or [None])[0]
+        results = []
+        for block, slopes in enumerate(by_block):
+            labelled = model._by_variable(block, slopes)
+            if head.is_vector and slopes.shape[-1] == 1:
+                results.append(one_column(labelled, "coefficient"))
+            else:
+                own = range(slopes.shape[-1]) if names is None else names
+                results.append(named_columns(labelled, own))
+        predictors = replace(model._schema, blocks=model._schema.blocks[:-1])
+        return labelling.per_block_result(results, predictors, model._origin)
+
+    @property
+    def intercept_(self) -> Any:
+        """A number, or (q,), to add to the sum over blocks of their products with `coef_`."""
+        intercepts = self._raw_coefficients()[1]
+        is_number = self._pipeline.head.is_vector and len(intercepts) == 1
+        return float(intercepts[0]) if is_number else self.model_._plain(intercepts)
+
+    def _raw_coefficients(self) -> tuple[list[Array], Array]:
+        model, head = self.model_, self._pipeline.head
+        if not isinstance(model, LinearEstimator):
+            raise AttributeError(
+                f"{type(model).__name__} is not linear, so it has no coefficients."
+            )
+        if head.estimator is None:
+            slopes, intercepts = head.coefficients(np.arange(head.n_scores))
+            if head.classes is not None and len(head.classes) == 2:
+                slopes, intercepts = np.diff(slopes), np.diff(intercepts)
+        else:
+            slopes = np.reshape(head.estimator.coef_, (-1, head.n_scores)).T
+            intercepts = np.ravel(head.estimator.intercept_)
+        by_block = []
+        for own, schema in zip(
+            model._solution.score_map.blocks[:-1], model._schema.blocks, strict=False
+        ):
+            standardiser = own.standardiser
+            rotations = to_host(own.rotations)[0] * to_host(standardiser.scale)[0]
+            mean = to_host(standardiser.origin) + to_host(standardiser.offset)[0]
+            raw, slopes = rotations.T @ slopes[: len(rotations)], slopes[len(rotations) :]
+            intercepts = intercepts - mean @ raw
+            by_block.append(raw.reshape(*schema.shape[:-1], -1, raw.shape[-1]))
+        return by_block, intercepts
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.allow_nan = getattr(self.model, "missing", "raise") != "raise"
+        return tags

@@ -76,10 +76,12 @@ def growth_resampling(seed, scale):
     model = xgcca.RGCCA(2, tau=0.5)
 
     def bootstrap(blocks):
-        return xgcca.bootstrap(model, blocks, n_resamples=20, random_state=seed)
+        return xgcca.bootstrap(model, blocks, n_resamples=20, random_state=seed, progress=False)
 
     def permute(blocks):
-        return xgcca.permutation_test(model, blocks, n_permutations=20, random_state=seed)
+        return xgcca.permutation_test(
+            model, blocks, n_permutations=20, random_state=seed, progress=False
+        )
 
     def long(n):
         return workloads.linear(n, [20] * 3, seed)

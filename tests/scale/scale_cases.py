@@ -40,3 +40,13 @@ def fit(estimator, data, **arguments):
 def assert_same_scores(actual, expected):
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(to_host(ours), theirs, atol=1e-6 * np.nanstd(theirs))
+
+
+def resampled(estimator, data, **arguments):
+    """A few numbers that depend on every draw of a bootstrap and of a permutation test."""
+    arguments |= {"random_state": 0, "progress": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        draws = xgcca.bootstrap(estimator, data, n_resamples=8, **arguments)
+        test = xgcca.permutation_test(estimator, data, n_permutations=7, **arguments)
+    return np.append(to_host(draws.loadings[0].standard_error), to_host(test.null_statistics))

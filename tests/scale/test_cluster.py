@@ -3,6 +3,7 @@
 import os
 from functools import partial
 
+import joblib
 import numpy as np
 import pytest
 import scale_cases as cases
@@ -111,3 +112,11 @@ def test_weights_kept_on_the_workers_do_not_travel_again(client):
             (total,) = sum_over_rows(lambda x, nothing, w: (w @ x,), inputs, HOST)
             assert total.tolist() == [weights.sum()] * 2
     assert 20 * graph_bytes[0] < weights.nbytes < graph_bytes[1]
+
+
+def test_resampling_spreads_over_the_workers(client):
+    model, blocks = cases.model("RGCCA"), cases.blocks("RGCCA", 80)
+    with distributed.get_task_stream(client) as stream, joblib.parallel_config(backend="dask"):
+        spread = cases.resampled(model, blocks, n_jobs=-1, batch_size=1)
+    assert len({task["worker"] for task in stream.data}) == 2
+    np.testing.assert_allclose(spread, cases.resampled(model, blocks), atol=1e-6)

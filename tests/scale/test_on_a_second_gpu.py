@@ -74,3 +74,10 @@ def test_dask_arrays_of_cupy_chunks(gpu, name):
             cases.assert_same_scores(
                 [to_host(s.blocks[0]) for s in lazy], [s[:250] for s in expected]
             )
+
+
+@pytest.mark.parametrize("name", cases.NAMES)
+def test_resampling_on_cupy(gpu, name):
+    blocks = cases.blocks(name, 80)
+    on_gpu = cases.resampled(cases.model(name), [gpu.asarray(block) for block in blocks])
+    np.testing.assert_allclose(on_gpu, cases.resampled(cases.model(name), blocks), atol=1e-6)

@@ -62,6 +62,13 @@ def test_wide_files_match_memory(store, name, missing):
     assert_files_match_memory(store, model, blocks)
 
 
+@pytest.mark.parametrize("name", ["GCCA", "MGCCA", "NGCANO"])
+def test_files_can_be_resampled(store, name):
+    model, blocks = cases.model(name, n_components=1), cases.blocks(name, 80)
+    on_files = cases.resampled(model, [store(block) for block in blocks])
+    np.testing.assert_allclose(on_files, cases.resampled(model, blocks), atol=1e-6)
+
+
 def assert_files_match_memory(store, model, blocks):
     expected = cases.fit(clone(model), blocks)
     files = [store(block) for block in blocks]

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 import scale_cases as cases
+
+import xgcca
 
 SETTINGS = [
     ("RGCCA", {}),
@@ -19,10 +20,10 @@ SETTINGS = [
 FEW, MANY = 2, 5
 
 
-def assert_one_read_per_iteration(device_reads, run):
+def added_reads(device_reads, run):
     """`run(max_iter)` never converges, so the reads that `MANY` adds are its extra iterations'."""
     few, many = (Counter(device_reads.during(lambda n=n: run(n))[0]) for n in (FEW, MANY))
-    assert 0 < many.total() - few.total() <= MANY - FEW, many - few
+    return many - few
 
 
 def endless(name, max_iter, **settings):
@@ -32,20 +33,23 @@ def endless(name, max_iter, **settings):
 @pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
 def test_fits(device_reads, name, settings):
     blocks = [device_reads.backend.asarray(block) for block in cases.blocks(name, 80)]
-    assert_one_read_per_iteration(
-        device_reads, lambda max_iter: cases.fit(endless(name, max_iter, **settings), blocks)
-    )
+    reads = added_reads(device_reads, lambda n: cases.fit(endless(name, n, **settings), blocks))
+    assert 0 < reads.total() <= MANY - FEW, reads
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", ["RGCCA", "MGCCA", "NGCANO"])
-def test_refits_of_many_members(device_reads, name):
-    backend = device_reads.backend
-    blocks = [backend.asarray(block) for block in cases.blocks(name, 80)]
-    counts = backend.asarray(np.random.default_rng(0).poisson(1, (6, 80)), "float64")
+@pytest.mark.parametrize(
+    ("function", "count"), [("bootstrap", "n_resamples"), ("permutation_test", "n_permutations")]
+)
+def test_resampling(device_reads, name, function, count):
+    blocks = [device_reads.backend.asarray(block) for block in cases.blocks(name, 80)]
 
-    def refit(max_iter):
-        model = endless(name, max_iter)
-        model._refit(model._read(blocks), counts)
+    def reads(n_draws):
+        settings = {count: n_draws, "batch_size": 100, "random_state": 0, "progress": False}
+        run = getattr(xgcca, function)
+        return added_reads(device_reads, lambda n: run(endless(name, n), blocks, **settings))
 
-    assert_one_read_per_iteration(device_reads, refit)
+    few, many = reads(4), reads(16)
+    # Up to three solvers run in turn: the fit, the reference for the draws, and all the draws.
+    assert 0 < few.total() == many.total() <= 3 * (MANY - FEW), many

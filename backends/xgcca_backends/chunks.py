@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from xgcca_backends.device import HOST, Array, Backend
 from xgcca_backends.memory import free_memory, working_bytes
-from xgcca_backends.sources import Source, dense_row_bytes, is_resident, read_in_steps
+from xgcca_backends.sources import Source, dense_row_bytes, is_resident, read_in_steps, take_rows
 
 Results: TypeAlias = tuple[Array, ...]
 RowFunction: TypeAlias = Callable[..., Results]
@@ -27,7 +27,9 @@ def results_by_chunk(
         row_bytes = max(row_bytes or 0, dense_row_bytes(present))
     step = _chunk_rows(n_rows, row_bytes, min_rows, backend)
     if n_rows == 0:
-        yield function(*(None if s is None else backend.asarray(s[:0, ...]) for s in sources))
+        yield function(
+            *(None if s is None else take_rows(s, slice(0, 0), backend) for s in sources)
+        )
     start = 0
     while start < n_rows:
         whole = resident and step == n_rows

@@ -97,8 +97,9 @@ def test_float32_parts_are_summed_in_float64(backend):
     assert to_host(total).tolist() == [1e8 + 99]
 
 
-def test_no_rows_give_empty_results(backend):
-    assert map_over_rows(lambda x: (x[:, :2],), [X[:0]], backend)[0].shape == (0, 2)
+@pytest.mark.parametrize("empty", [X[:0], sparse.csr_array(X[:0])])
+def test_no_rows_give_empty_results(backend, empty):
+    assert map_over_rows(lambda x: (x[:, :2],), [empty], backend)[0].shape == (0, 2)
 
 
 class CountingFile:

@@ -242,7 +242,9 @@ class MultiblockEstimator(
         Summary
             Convergence, the blocks, what was dropped or imputed, and the training correlations.
         """
-        fit, own = self._fit_record, self._summary_facts()
+        fit = self._fit_record
+        with backend_of(fit.solution.scores[0]).activate():
+            own = self._summary_facts()
         weights = None if fit.weights is None else to_host(fit.weights)
         facts = summary.row_facts(fit.solution.scores[0].shape[0], weights, fit.origin, fit.repair)
         if hasattr(self, "converged_"):

@@ -43,6 +43,11 @@ def _is_frozen_record(cls: Any) -> bool:
     return hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen
 
 
+def _is_plain(items: list[Any]) -> bool:
+    """Whether a list is its own JSON, as a million row labels may be."""
+    return set(map(type, items)) <= {str, int}
+
+
 class Encoder:
     """Turns values into JSON, and collects their arrays in `arrays`."""
 
@@ -59,7 +64,7 @@ class Encoder:
         if isinstance(value, float):
             return value if isfinite(value) else {"float": [repr(value)]}
         if type(value) is list:
-            return [self.encode(item, path) for item in value]
+            return value if _is_plain(value) else [self.encode(item, path) for item in value]
         if (name := self._names.get(type(value))) is not None:
             return {"object": [name, *(self._named(part, path) for part in _attributes(value))]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
@@ -217,7 +222,7 @@ class Decoder:
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
-            return [self.decode(item) for item in node]
+            return node if _is_plain(node) else [self.decode(item) for item in node]
         if not isinstance(node, dict):
             return node
         ((tag, arguments),) = node.items()

@@ -96,6 +96,7 @@ def test_levels_that_cannot_hold_are_refused(column, levels, message):
     [
         ("v", ["1.5", "2", "n.d."] * 4, "stored as text, because of 'n.d.'"),
         ("v", ["<0.1"] * 9 + ["0.2", "0.3", "0.4"], "because of '<0.1'"),
+        ("v", ["n.d."] * 11 + ["0.2"], "because of 'n.d.'"),
         ("v", ["1,5", "2,25"] * 6, "stored as text, such as '1,5'"),
         ("v", ["2020-01-05", "2021-11-30"] * 6, "holds dates"),
         ("v", [datetime.date(2020, 1, 1)] * 12, "(?i)of type date"),

@@ -45,6 +45,8 @@ def fitted_example(name):
     blocks, cls = example_blocks(name, range(40)), getattr(xgcca, name)
     if name in SETTINGS:
         return cls(2, missing="mask", **SETTINGS[name]).fit(blocks)
+    if name == "MultiblockSearch":
+        return cls(xgcca.RGCCA(2, missing="mask"), {"tau": [0.5, 1.0]}, cv=2).fit(blocks)
     model, y = cls(xgcca.RGCCA(2, missing="mask")), np.sin(0.7 * np.arange(40))
     return model.fit(blocks, np.where(y > 0, "up", "down") if is_classifier(model) else y)
 

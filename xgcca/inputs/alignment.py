@@ -52,32 +52,48 @@ def align(
     inputs = [_with_labels(rows, inputs, order, first) for rows in inputs]
     _check_default_indexes(inputs)
     blocks = inputs[: len(blocks)]
-    union = first
-    for rows in blocks:
-        further = rows.labels[~rows.labels.isin(union)]
-        if order is not None and len(further):
-            raise ValueError(
-                f"There are {len(further)} row labels in {rows.where} that the Blocks lack: "
-                f"{some(further.tolist(), len(further))}. scikit-learn splits y by position, so "
-                "put it in their order with y.reindex(blocks.index)."
-            )
-        union = union.append(further)
-    has = np.array([rows.labels.get_indexer(union) >= 0 for rows in blocks])
+    union, held = _union(blocks, first, closed=order is not None)
+    has = held >= 0
     complete = has.all(axis=0)
     if not complete.all() and (join == "exact" or (join == "intersection" and not complete.any())):
         raise ValueError(_unshared_labels(blocks, union, has))
-    index = union[complete] if join == "intersection" else union
+    index, left_out = union, None
+    if join == "intersection" and not complete.all():
+        index, left_out, held = union[complete], union[~complete], held[:, complete]
+    found = [*held, *(_look_up(rows, index) for rows in inputs[len(blocks) :])]
     positions = [
-        None if rows.labels.equals(index) else rows.labels.get_indexer(index) for rows in inputs
+        None if np.array_equal(places, np.arange(rows.size)) else places
+        for rows, places in zip(inputs, found, strict=True)
     ]
-    for rows, found in zip(extras, positions[len(blocks) :], strict=True):
-        if found is not None and (lacking := index[found < 0].tolist()):
-            raise ValueError(
-                f"{rows.where} lacks {len(lacking)} of the {len(index)} row labels: "
-                f"{some(lacking, len(lacking))}. Give it the blocks' index."
-            )
-    left_out = union[~complete] if len(index) < len(union) else None
     return Alignment(index, len(index), positions, left_out)
+
+
+def _union(blocks: Sequence[Rows], union: Any, closed: bool) -> tuple[Any, Array]:
+    """The labels given and then all others, and where each block holds them: (J, n)."""
+    held = []
+    for rows in blocks:
+        places = rows.labels.get_indexer(union)
+        further = np.flatnonzero(np.bincount(places[places >= 0], minlength=rows.size) == 0)
+        if len(further):
+            if closed:
+                raise ValueError(
+                    f"There are {len(further)} row labels in {rows.where} that the Blocks lack: "
+                    f"{some(rows.labels[further].tolist(), len(further))}. scikit-learn splits y "
+                    "by position, so put it in their order with y.reindex(blocks.index)."
+                )
+            union = union.append(rows.labels[further])
+        held.append(np.concatenate([places, further]))
+    return union, np.array([np.pad(p, (0, len(union) - len(p)), constant_values=-1) for p in held])
+
+
+def _look_up(rows: Rows, index: Any) -> Array:
+    places = rows.labels.get_indexer(index)
+    if lacking := index[places < 0].tolist():
+        raise ValueError(
+            f"{rows.where} lacks {len(lacking)} of the {len(index)} row labels: "
+            f"{some(lacking, len(lacking))}. Give it the blocks' index."
+        )
+    return places
 
 
 def _require_equal_sizes(inputs: Sequence[Rows]) -> None:

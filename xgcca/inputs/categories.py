@@ -108,7 +108,7 @@ def _refuse_false_categories(labels: list[Any], counts: Array, is_text: bool, wh
     """Refuse numbers, dates and identifiers that would pass for categories."""
     if is_text:
         numeric = np.array([_looks_numeric(label) for label in labels])
-        if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(labels):
+        if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() >= len(labels):
             odd = [label for label, fine in zip(labels, numeric, strict=True) if not fine]
             cause = f"because of {some(odd, len(odd))}" if odd else f"such as {labels[0]!r}"
             raise ValueError(

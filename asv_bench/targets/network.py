@@ -83,9 +83,23 @@ def against_pytorch(n_rows, n_blocks, width, n_units, seconds, seed, scale, back
     ]
 
 
+def against_dgcca(seed, scale):
+    """For information: the same networks under cca-zoo's loss, for three seconds of Adam."""
+    from asv_bench.targets.torch_baseline import best_homogeneity, dgcca_loss
+
+    blocks = workloads.nonlinear(scaled(2_000, scale, least=300), 3, 4, seed)[0]
+    seconds = 3.0 * min(scale, 1)
+    theirs = 1 - best_homogeneity(blocks, 8, "Adam 0.01", seconds, seed=seed, loss=dgcca_loss)
+    ours, misfit, n_iter = time_to_misfit(blocks, 8, theirs, seed)
+    work = f"NGCANO, {len(blocks[0]):,} rows × 3 blocks × 4, 8 units"
+    quality = f"misfit {misfit:.4g} in {n_iter} iterations, against {theirs:.4g}"
+    return [Comparison(work, ours, "cca-zoo's DGCCA loss", seconds, quality=quality)]
+
+
 ROWS = {
     "survey": survey,
     "net-small": partial(against_pytorch, 2_000, 3, 4, 8, 3.0),
+    "net-dgcca": against_dgcca,
     "net-mid": partial(against_pytorch, 20_000, 4, 8, 16, 10.0),
     "net-wide": partial(against_pytorch, 10_000, 3, 64, 32, 10.0),
     "net-long": partial(against_pytorch, 200_000, 4, 8, 16, 10.0),

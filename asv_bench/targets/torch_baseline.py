@@ -52,7 +52,20 @@ def _batches(inputs, size):
             yield inputs[:, rows]
 
 
-def best_homogeneity(blocks, n_units, optimiser, seconds, *, n_components=2, seed=0, device="cpu"):
+def _gram_loss(outputs):
+    return 1 - _homogeneity(outputs)
+
+
+def dgcca_loss(outputs):
+    """The loss of cca-zoo's DGCCA, which forms an n × n matrix for each batch."""
+    from cca_zoo.deep.objectives import GCCALoss
+
+    return GCCALoss()(list(outputs))
+
+
+def best_homogeneity(
+    blocks, n_units, optimiser, seconds, *, n_components=2, seed=0, device="cpu", loss=_gram_loss
+):
     """The best training homogeneity that one of `OPTIMISERS` reaches in the time."""
     torch.manual_seed(seed)
     inputs = torch.stack([torch.as_tensor(b, dtype=torch.float32, device=device) for b in blocks])
@@ -75,9 +88,9 @@ def best_homogeneity(blocks, n_units, optimiser, seconds, *, n_components=2, see
 
     def closure():
         method.zero_grad()
-        loss = 1 - _homogeneity(_outputs(layers, batch))
-        loss.backward()
-        return loss
+        value = loss(_outputs(layers, batch))
+        value.backward()
+        return value
 
     best, spent = 0.0, 0.0
     for check in range(1, _CHECKS + 1):

@@ -94,7 +94,7 @@ def _content_keys(batch: Batch) -> Array:
 def _standard_outputs(batch: Batch, network: Network, weights: Array) -> tuple[Array, Array, Array]:
     """Outputs (B, K, H, n) standardised under `weights` (B, n), and 0 where a block is absent.
 
-    They come with each row's share of the weight (B, n, 1) and count of blocks (B, 1, n).
+    They come with each row's share of the weight (B, n, 1) and each block's ω in it (B, K, 1, n).
     """
     layout, order = batch.layout, batch.architecture.order
     modules = extract_modules(batch.architecture, layout, network)
@@ -103,9 +103,9 @@ def _standard_outputs(batch: Batch, network: Network, weights: Array) -> tuple[A
         for block, source, gaps in zip(order, batch.rows.sources, layout.gaps, strict=True)
     ]
     outputs = to_host(layout.backend.xp.stack(by_module, axis=1))
-    present = (batch.settings.block_weights[order] > 0)[None, :, None]
+    present = np.ones((1, len(order), 1))
     if batch.rows.present is not None:
-        present = present * to_host(batch.rows.present)
+        present = to_host(batch.rows.present)
     within = weights[:, None] * present
     within = _ratio(within, within.sum(axis=2, keepdims=True))[..., None]
     centred = (outputs - outputs @ within) * present[:, :, None]
@@ -113,16 +113,19 @@ def _standard_outputs(batch: Batch, network: Network, weights: Array) -> tuple[A
     return (
         centred * np.where(variances > 1e-24, variances, np.inf) ** -0.5,
         _ratio(weights, weights.sum(axis=1, keepdims=True))[..., None],
-        present.sum(axis=1, keepdims=True),
+        (present * to_host(layout.shares)[..., None])[:, :, None],
     )
 
 
 def agreement(batch: Batch, network: Network, weights: Array) -> tuple[Array, Array]:
-    """The agreement (B,) under `weights` (B, n), and each row's share of its error (B, n)."""
-    standard, share, count = _standard_outputs(batch, network, weights)
-    squares = (standard**2).sum(axis=1)
-    products = standard.sum(axis=1) ** 2 - squares
-    squares *= count - 1
+    """The agreement (B,) under `weights` (B, n), and each row's share of its error (B, n).
+
+    It is the mean correlation over components and pairs of blocks, a pair weighing ω_k ω_l.
+    """
+    standard, share, omega = _standard_outputs(batch, network, weights)
+    weighted = omega * standard
+    products = weighted.sum(axis=1) ** 2 - (weighted**2).sum(axis=1)
+    squares = (weighted * standard * (omega.sum(axis=1, keepdims=True) - omega)).sum(axis=1)
     scale = squares @ share
     correlations = _ratio(products @ share, scale)
     influence = _ratio(products - correlations * squares, scale).mean(axis=1) * share[..., 0]
@@ -131,8 +134,8 @@ def agreement(batch: Batch, network: Network, weights: Array) -> tuple[Array, Ar
 
 def kurtosis(batch: Batch, network: Network) -> Array:
     """(B,): of the consensus on the batch's rows, in the component where it is greatest."""
-    standard, share, count = _standard_outputs(batch, network, host_weights(batch))
-    squares = _ratio(standard.sum(axis=1), count) ** 2
+    standard, share, omega = _standard_outputs(batch, network, host_weights(batch))
+    squares = _ratio((omega * standard).sum(axis=1), omega.sum(axis=1)) ** 2
     return _ratio(squares**2 @ share, (squares @ share) ** 2).max(axis=(1, 2))
 
 

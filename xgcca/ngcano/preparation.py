@@ -17,24 +17,12 @@ from xgcca_backends import Array, require_memory, to_host
 
 
 def training_rows(data: Dataset, weights: Array | None) -> Rows:
-    """The rows in the order of the blocks, under `weights` (B, n).
-
-    A row that only one block has says nothing of agreement, and any function would fit it
-    perfectly. It gets no weight.
-    """
+    """The rows in the order of the blocks, under `weights` (B, n)."""
     if data.present is None:
         return Rows(data.sources, weights, None)
-    xp, everywhere = data.backend.xp, data.backend.full((data.n_rows,), 1.0)
-    present = xp.stack([everywhere if held is None else held for held in data.present])[None, ...]
-    shared = xp.astype(xp.sum(present, axis=1) > 1, xp.float64)
-    weights = shared if weights is None else weights * shared
-    for block, total in enumerate(to_host(xp.sum(weights @ present[0, ...].mT, axis=0))):
-        if total == 0:
-            raise ValueError(
-                f"No row of {describe(data.schema, block)} is in another block too, so it cannot "
-                "agree with any. Leave the block out."
-            )
-    return Rows(data.sources, weights, present)
+    everywhere = data.backend.full((data.n_rows,), 1.0)
+    present = data.backend.xp.stack([everywhere if held is None else held for held in data.present])
+    return Rows(data.sources, weights, present[None, ...])
 
 
 def own_rows(data: Dataset) -> Rows:
@@ -43,12 +31,13 @@ def own_rows(data: Dataset) -> Rows:
 
 
 def study_blocks(data: Dataset, rows: Rows) -> list[Columns]:
-    return [
-        study_columns(
-            data, k, rows.weights if rows.present is None else rows.weights * rows.present[:, k, :]
-        )
-        for k in range(len(data.sources))
-    ]
+    columns = []
+    for block, held in enumerate(data.present or [None] * len(data.sources)):
+        weights = rows.weights
+        if held is not None:
+            weights = held[None, :] if weights is None else weights * held
+        columns.append(study_columns(data, block, weights))
+    return columns
 
 
 def plan_modules(settings: Settings, columns: Sequence[Columns]) -> list[Blueprint]:
@@ -91,6 +80,7 @@ def assemble(
     rows = replace(rows, sources=tuple(rows.sources[block] for block in order))
     if rows.present is not None:
         rows = replace(rows, present=backend.xp.take(rows.present, backend.asarray(order), axis=1))
+        rows = rows if layout.is_linear else _without_lone_rows(rows, data)
     decay = np.array([[member[block].decay for block in order] for member in terms])
     return Batch(
         architecture,
@@ -100,6 +90,20 @@ def assemble(
         backend.asarray(np.repeat(decay, n_members // len(terms), axis=0)),
         architecture.forms([[block.form for block in member] for member in terms]),
     )
+
+
+def _without_lone_rows(rows: Rows, data: Dataset) -> Rows:
+    """A row that only one block has says nothing of agreement, and any function would fit it."""
+    xp = data.backend.xp
+    shared = xp.astype(xp.sum(rows.present, axis=1) > 1, xp.float64)
+    weights = shared if rows.weights is None else rows.weights * shared
+    for block, held in enumerate(data.present or ()):
+        if not to_host(xp.any((weights if held is None else weights * held) > 0)):
+            raise ValueError(
+                f"No row of {describe(data.schema, block)} is in another block too, so it cannot "
+                "agree with any. Leave the block out."
+            )
+    return replace(rows, weights=weights)
 
 
 def member_bytes(blueprints: Sequence[Blueprint], settings: Settings) -> int:

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from xgcca.inputs import Dataset
+from xgcca.inputs import BlockSchema, Dataset
+from xgcca.ngcano.architecture import Blueprint
 from xgcca.ngcano.fitting import Fits, fit_members
 from xgcca.ngcano.networks import evaluate, evaluate_blocks
 from xgcca.ngcano.penalties import Terms
@@ -23,11 +24,12 @@ from xgcca.ngcano.training import Batch, minimise
 from xgcca.replicates import Replicates
 from xgcca.solvers.network.members import join, pick
 from xgcca.solvers.network.objective import Problem, solve_heads
-from xgcca.solvers.network.samples import Held, Piece, hold
-from xgcca_backends import Array, require_memory
+from xgcca.solvers.network.samples import Held, Piece, hold, matches
+from xgcca_backends import HOST, Array, require_memory, take_rows
 
 CURVE_POINTS = 21
 _PERMUTED_ITERATIONS = 20
+_BINS = 8
 
 
 def refit(
@@ -107,17 +109,27 @@ def permuted_statistics(
 ) -> Callable[[Array], Array]:
     """Statistic h is the leading eigenvalue of one-output networks, trained from a fixed start.
 
-    Each block's inputs are first freed of its observed `scores` before h, by regression. Every
-    order, the observed one too, gets the same short training under the same penalty, which keeps
-    the test exact. So "auto" stands for a decay that depends on the number of rows alone.
+    Each block's inputs first lose the linear combinations that best give its observed `scores`
+    before h. Every order, the observed one too, gets the same short training under the same
+    penalty, which keeps the test exact. So "auto" stands for a decay that depends on the number
+    of rows alone.
     """
     backend, xp = data.backend, data.backend.xp
+    size = 32 * settings.n_components * data.n_rows * sum(b.shape[0] for b in data.schema.blocks)
+    require_memory(size, backend, "A permutation test of NGCANO", "Test a sample of the rows.")
+    rows = own_rows(data)
+    blueprints = plan_modules(settings, study_blocks(data, rows))
+    recoded = [k for k, blueprint in enumerate(blueprints) if _needs_indicators(blueprint)]
+    for block in recoded:
+        data = _as_nominal(data, block, blueprints[block].columns.patterns)
+    settings = replace(
+        settings, hidden=[() if k in recoded else h for k, h in enumerate(settings.hidden)]
+    )
+    terms = [replace(t, form=None) if k in recoded else t for k, t in enumerate(terms)]
     rows = own_rows(data)
     blueprints = plan_modules(settings, study_blocks(data, rows))
     fixed = [replace(t, decay=t.decay + t.automatic / max(data.n_rows, 100)) for t in terms]
     batch = assemble(data, replace(settings, n_components=1), rows, blueprints, [fixed])
-    size = settings.n_components * batch.layout.row_bytes(1) * data.n_rows
-    require_memory(size, backend, "A permutation test of NGCANO", "Test a sample of the rows.")
     piece = hold(batch.layout, batch.on_rows(slice(0, data.n_rows)).rows).piece
     by_module = xp.stack([scores[block].mT for block in batch.architecture.order])[None, ...]
     deflated = [_deflated(piece, by_module[..., :h, :]) for h in range(settings.n_components)]
@@ -127,21 +139,47 @@ def permuted_statistics(
     )
 
 
+def _needs_indicators(blueprint: Blueprint) -> bool:
+    """Whether removing a linear combination would leave either nothing or everything."""
+    columns = blueprint.columns
+    return not blueprint.is_linear and (columns.patterns is not None or blueprint.sizes[0] == 1)
+
+
+def _as_nominal(data: Dataset, block: int, patterns: Array | None) -> Dataset:
+    """The data with a block recoded as its patterns, or as quantile bins of its only column."""
+    values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).astype(float)
+    if patterns is None:
+        edges = np.unique(np.nanquantile(values, np.arange(1, _BINS) / _BINS))
+        codes, count = (
+            np.where(np.isnan(values), np.nan, np.digitize(values, edges)),
+            len(edges) + 1,
+        )
+    else:
+        codes, count = matches(patterns, values).argmax(axis=0)[:, None], len(patterns)
+    sources, blocks = list(data.sources), list(data.schema.blocks)
+    sources[block] = data.backend.asarray(codes, "float64")
+    blocks[block] = BlockSchema(blocks[block].name, (1,), categories={0: tuple(range(count))})
+    return replace(data, sources=tuple(sources), schema=replace(data.schema, blocks=tuple(blocks)))
+
+
 def _deflated(piece: Piece, scores: Array) -> tuple[Array, ...]:
-    """The inputs less their regressions on their own module's `scores` (1, K, h, n)."""
+    """The inputs less the part that their module's `scores` (1, K, h, n) have in them.
+
+    The scores are first made linear in the inputs. Else the remainder would be a curved function
+    of what was removed, from which a network could get it back.
+    """
     if not scores.shape[2]:
         return piece.inputs
     xp, deflated = piece.layout.backend.xp, []
     for group, inputs, weights in zip(
         piece.layout.groups, piece.inputs, piece.module_weights, strict=True
     ):
-        own = xp.astype(scores[:, group.span, ...], xp.float64)
-        scaled = own if weights is None else own * weights
-        slopes = (
-            xp.astype(inputs, xp.float64) @ scaled.mT @ xp.linalg.pinv(own @ scaled.mT, rtol=1e-6)
-        )
+        values, own = (xp.astype(v, xp.float64) for v in (inputs, scores[:, group.span, ...]))
+        roots = 1.0 if weights is None else xp.sqrt(xp.astype(weights, xp.float64))
+        linear = (own * roots) @ xp.linalg.pinv(values * roots, rtol=1e-6) @ values
+        slopes = (values * roots) @ xp.linalg.pinv(linear * roots, rtol=1e-6)
         slopes[..., -1, :] = 0.0
-        deflated.append(inputs - piece.cast(slopes @ own))
+        deflated.append(piece.cast(values - slopes @ linear))
     return tuple(deflated)
 
 

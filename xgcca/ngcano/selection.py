@@ -20,7 +20,6 @@ from xgcca.ngcano.training import (
     Parameters,
     all_patterns,
     minimise,
-    reweighted,
     settle_block_weights,
 )
 from xgcca.solvers.network.members import choose, pick
@@ -29,8 +28,8 @@ from xgcca_backends import Array, to_host
 
 _MOST_ROWS = 12_000
 _LADDER = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
-# Modules that span their few patterns can hardly overfit, and linear ones need far more decay.
-_PATTERN_LADDER = (1e-3, 1e-5)
+# Modules that span their few patterns can hardly overfit, so there a real decay must prove itself.
+_PATTERN_LADDER = (1e-6, 1e-3)
 _RIDGE_LADDER = (1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3)
 _RUNG_ITERATIONS = 10
 _RENEWAL = 0.3
@@ -42,8 +41,9 @@ _EVIDENCE = 3.0
 class Validation:
     """What `penalty="auto"` found, as `NGCANO.validation_`.
 
-    Agreement is the correlation between the scores of two blocks, averaged over pairs and
-    components: 0 for none and 1 for perfect. Linear GCCA's is NaN for blocks too wide for it.
+    Agreement is the correlation between the scores of two blocks, averaged over components and
+    over pairs by their block weights: 0 for none and 1 for perfect. Linear GCCA's is NaN for
+    blocks too wide for it.
 
     Attributes
     ----------
@@ -116,6 +116,12 @@ def select(
         ladder, may_be_linear = (0.0,) if narrow else _RIDGE_LADDER, False
     else:
         ladder = _LADDER if all_patterns(batch.architecture) is None else _PATTERN_LADDER
+    if batch.settings.robust:
+        # Candidates are comparable only under one set of block weights.
+        start = batch.architecture.start(batch.settings.seed, 0, range(n_members))
+        penalised = replace(sample, decay=sample.decay + ladder[1 % len(ladder)] * automatic)
+        sample = replace(sample, layout=settle_block_weights(penalised, start)[0].layout)
+        linear = linear and linear.with_shares_of(sample)
     strength, trial, network, path = _follow_path(sample, automatic, folds, ladder)
     if sample.rows.n_rows == most:
         # A fixed prior on the weights is a decay in inverse proportion to the rows.
@@ -148,7 +154,8 @@ def _challenge(linear: Batch, challenger: Trial, tails: Array, folds: Folds) -> 
     of new rows will rest on values beyond any yet seen, which a linear map follows and a bounded
     unit does not. The evidence must then be up to three times as strong.
     """
-    batch, network = _solve_linear(on_folds(linear, folds))
+    batch = on_folds(linear, folds)
+    network = _solve_linear(batch)
     trial = held_out_trial(batch, network, folds)
     first = _first_folds(network, batch, folds)
     evidence = _EVIDENCE * np.sqrt(np.clip(np.maximum(tails, kurtosis(linear, first)) / 3, 1, 9))
@@ -162,21 +169,19 @@ def _first_folds(network: Network, batch: Batch, folds: Folds) -> Network:
     return pick(network, range(0, n_members * n_folds, n_folds), batch.layout.backend)
 
 
-def _solve_linear(batch: Batch) -> tuple[Batch, Network]:
+def _solve_linear(batch: Batch) -> Network:
     n_members = 1 if batch.rows.weights is None else batch.rows.weights.shape[0]
     nothing = batch.architecture.start(0, 0, range(n_members))
-    if batch.settings.robust:
-        batch = settle_block_weights(batch, nothing)[0]
-    return batch, solve_heads(batch.problem(), nothing)
+    return solve_heads(batch.problem(), nothing)
 
 
 def _follow_path(
     batch: Batch, automatic: Array, folds: Folds, ladder: tuple[float, ...]
 ) -> tuple[Array, Trial, Network, Array]:
-    """Descend the ladder until agreement stops rising. Returns the chosen rung, and the path.
+    """Follow the ladder until agreement stops rising. Returns the chosen rung, and the path.
 
-    A short run overfits less than the full one will, so a weaker decay must win by a standard
-    error.
+    A later rung must win by a standard error, since a short run overfits less than the full one
+    will.
     """
     settings, backend = batch.settings, batch.layout.backend
     n_members, n_folds, _ = folds.training.shape
@@ -211,9 +216,6 @@ def _follow_path(
         kept = choose(backend.asarray(better), firsts, kept)
         if not going.any():
             break
-        if settings.robust:
-            batch = reweighted(batch, problem, parameters)
-            problem = batch.problem()
     return strength, best, kept, np.array(path)
 
 
@@ -224,8 +226,8 @@ def report(selection: Selection, batch: Batch, network: Network) -> Validation:
         return float(agreement(sample, fitted, host_weights(sample))[0][0])
 
     linear_training = np.nan
-    if selection.linear_batch is not None:
-        linear_training = training_agreement(*_solve_linear(selection.linear_batch))
+    if (linear := selection.linear_batch) is not None:
+        linear_training = training_agreement(linear, _solve_linear(linear))
     return Validation(
         training_agreement(batch.on_rows(selection.rows), network),
         float(selection.held_out[0]),

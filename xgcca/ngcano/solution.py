@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from xgcca.inputs import Dataset, describe, report_constant_columns
+from xgcca.inputs.evaluation import common_rows
 from xgcca.inputs.messages import warn
 from xgcca.ngcano.columns import Columns, rows_in_play
 from xgcca.ngcano.fitting import Fits, fit_members, too_many_components
@@ -60,8 +61,11 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution
     if data.present is None:
         to_variates = 0 * eigenvalues, data.backend.eye(settings.n_components) / eigenvalues
     else:
-        # The solver's variates are orthonormal with each row weighted by the blocks that have it.
-        to_variates = orthonormaliser(common_variates(scores, data.present, shares), data.weights)
+        # The solver's variates are orthonormal under weights that count each row's blocks.
+        weights, held = data.weights, common_rows(data.present, "mask")
+        if held is not None:
+            weights = held if weights is None else weights * held
+        to_variates = orthonormaliser(common_variates(scores, data.present, shares), weights)
     return Solution(
         scores,
         to_variates,

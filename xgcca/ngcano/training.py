@@ -47,6 +47,13 @@ class Batch:
     def members(self, members: Sequence[int]) -> "Batch":
         return pick(self, members, self.layout.backend)
 
+    def with_shares_of(self, other: "Batch") -> "Batch":
+        """The same fits under the block weights of other modules for the same blocks."""
+        backend, order = self.layout.backend, other.architecture.order
+        index = backend.asarray([order.index(block) for block in self.architecture.order])
+        shares = backend.xp.take(other.layout.shares, index, axis=1)
+        return replace(self, layout=replace(self.layout, shares=shares))
+
     @property
     def _row_cells(self) -> int:
         return sum(group.n_modules * (group.sizes[0] + 1) for group in self.layout.groups)
@@ -168,26 +175,28 @@ def _stages(batch: Batch) -> list[Array]:
     return [np.sort(rows[:size]) for size in _STAGES if size <= len(rows)]
 
 
-def reweighted(batch: Batch, problem: Problem, parameters: Parameters) -> Batch:
+def _reweighted(problem: Problem, parameters: Parameters) -> Layout:
     """One round of iterative reweighting.
 
     A block's shortfall is how far its explained share lies below the median block's, as a part
     of that. Its weight is Tukey's bisquare of the shortfall, and vanishes at three quarters.
     """
-    xp = batch.layout.backend.xp
+    xp = problem.layout.backend.xp
     explained = finish(problem, parameters).explained
     median = xp.sort(explained, axis=1)[:, explained.shape[1] // 2, None]
     shortfall = xp.where(explained < median, 1 - explained / xp.where(median > 0, median, 1.0), 0.0)
     weights = xp.where(shortfall < 0.75, (1 - (shortfall / 0.75) ** 2) ** 2, 0.0) + LEAST_SHARE
     shares = weights / xp.sum(weights, axis=1, keepdims=True)
-    return replace(batch, layout=replace(batch.layout, shares=shares))
+    return replace(problem.layout, shares=shares)
 
 
 def settle_block_weights(batch: Batch, start: Parameters) -> tuple[Batch, Parameters]:
-    """Alternate short runs of the solver with reweighting."""
-    budgets = [_ROBUST_ITERATIONS] * start[0].shape[0]
+    """Alternate short runs of the solver with reweighting, on a sample if the rows are many."""
+    budgets, sample = [_ROBUST_ITERATIONS] * start[0].shape[0], batch
+    if batch.rows.n_rows > _STAGES[2]:
+        sample = batch.on_rows(np.sort(batch.shuffled_rows(_STAGES[2])))
     for _ in range(_ROBUST_ROUNDS):
-        problem = batch.problem()
+        problem = sample.problem()
         start = minimise(problem, start, batch.settings.algorithm, budgets, 0.0)[0]
-        batch = reweighted(batch, problem, start)
-    return batch, start
+        sample = replace(sample, layout=_reweighted(problem, start))
+    return replace(batch, layout=sample.layout), start

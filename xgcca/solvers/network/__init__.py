@@ -8,7 +8,8 @@ rows, m_k = 1 on the rows that block k has, and shares ω_k that sum to 1, the s
 
 over the weights and the common variates f, subject to E m f f' = I and E m f = 0, where
 m = Σ_k ω_k m_k. The best f is a fixed matrix times the consensus Σ_k ω_k m_k o_k / m, so it is
-never stored: any chunk of rows can rebuild its part.
+never stored: any chunk of rows can rebuild its part. Where every module is linear, m is 1, as in
+GCCA.
 
 Shapes: B members of a batch, K modules in groups of M, n rows, p inputs, h units, H components,
 P hidden weights of one module, Q activations of all modules. An array that all members share has

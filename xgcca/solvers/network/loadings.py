@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from xgcca.solvers.network.modules import stack_modules
 from xgcca.solvers.network.objective import Network, Problem, variates, weighted
 from xgcca.solvers.network.samples import Piece, Sums
 from xgcca_backends import Array, inner_products
@@ -14,7 +15,7 @@ def input_loadings(problem: Problem, network: Network) -> list[Array]:
     products, squares = sums[::2], sums[1::2]
     masses = [square[..., -1:, :] for square in squares]
     # The variates have unit variance under the weights m, whose mean this is.
-    held = problem.weighted_sum([mass[..., 0, 0] for mass in masses])[:, None, None, None]
+    held = problem.layout.coverage(stack_modules(masses))[..., None]
     loadings = []
     for product, square, mass in zip(products, squares, masses, strict=True):
         # Inputs are centred already.

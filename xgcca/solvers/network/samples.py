@@ -22,6 +22,7 @@ from xgcca_backends import (
     Backend,
     Source,
     inner_products,
+    keep_on_workers,
     namespace,
     sum_over_rows,
     working_bytes,
@@ -48,6 +49,20 @@ class Layout:
             encode(self.codings[g.span], chunks[g.span], self.gaps[g.span], g.sizes[0], dtype)
             for g in self.groups
         )
+
+    @property
+    def is_linear(self) -> bool:
+        return all(name == "linear" for group in self.groups for name in group.transfers)
+
+    def coverage(self, present: Array) -> Array:
+        """m, (B, 1, n), from the m_k, (B, K, n).
+
+        Dividing by it keeps the variates from shrinking in rows that lack blocks. Networks would
+        fit that shrinkage, to their cost. Linear modules cannot, and follow GCCA in taking m as 1.
+        """
+        if self.is_linear:
+            return self.backend.xp.ones_like(present[:, :1, :])
+        return self.shares[:, None, :] @ present
 
     def row_bytes(self, n_members: int) -> int:
         """The inputs and activations of one row."""
@@ -87,10 +102,10 @@ def rows_last(array: Array | None) -> Array | None:
     return None if array is None else namespace(array).moveaxis(array, 0, -1)
 
 
-def joint_weights(weights: Array | None, present: Array, shares: Array) -> Array:
+def joint_weights(weights: Array | None, present: Array, layout: Layout) -> Array:
     """Each row's weight over its m, (B, 1, n). A row that no block has gets 0."""
     xp = namespace(present)
-    held = shares[:, None, :] @ present
+    held = layout.coverage(present)
     inverse = xp.where(held > 0, 1 / xp.where(held > 0, held, 1.0), 0.0)
     return inverse if weights is None else inverse * weights[:, None, :]
 
@@ -149,7 +164,7 @@ class Piece:
         joined = stack_modules(rooted)
         if self.present is None:
             return (inner_products(joined, joined),)
-        joined = joined * self.cast(xp.sqrt(joint_weights(None, self.present, self.layout.shares)))
+        joined = joined * self.cast(xp.sqrt(joint_weights(None, self.present, self.layout)))
         return (
             inner_products(joined, joined),
             *(inner_products(values, values) for values in rooted),
@@ -159,9 +174,7 @@ class Piece:
         """Σ m_k part_k / m for parts (B, M, H, n), as each group sees it: (B, M or 1, H, n)."""
         xp = self.layout.backend.xp
         if self.present is not None:
-            factors = self.cast(
-                self.present * joint_weights(None, self.present, self.layout.shares)
-            )
+            factors = self.cast(self.present * joint_weights(None, self.present, self.layout))
             parts = [
                 part * factors[:, group.span, None, :]
                 for part, group in zip(parts, self.layout.groups, strict=True)
@@ -255,11 +268,15 @@ class Streamed:
     rows: Rows
     total: Array
 
+    @cached_property
+    def _sources(self) -> Sequence[Source]:
+        return keep_on_workers(self.rows.as_sources())
+
     def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
         on_chunk = partial(_on_raw_rows, function, self.layout)
         row_bytes = 3 * self.layout.row_bytes(n_members)
         sums = sum_over_rows(
-            on_chunk, self.rows.as_sources(), self.layout.backend, row_bytes=row_bytes, min_rows=64
+            on_chunk, self._sources, self.layout.backend, row_bytes=row_bytes, min_rows=64
         )
         return _divided(sums, self.total)
 
@@ -285,7 +302,7 @@ def tabulate(layout: Layout, rows: Rows, patterns: Sequence[Array]) -> Held:
     ]
     n_members = max(layout.shares.shape[0], 1 if rows.weights is None else rows.weights.shape[0])
     cross_table, counts = sum_over_rows(
-        partial(_count_patterns, patterns, by_module, layout.shares, backend),
+        partial(_count_patterns, patterns, by_module, layout),
         rows.as_sources(),
         backend,
         row_bytes=(4 if rows.weights is None else 8 * n_members) * sum(by_module),
@@ -315,13 +332,12 @@ def matches(patterns: Array, chunk: Array) -> Array:
 def _count_patterns(
     patterns: Sequence[Array],
     sizes: Sequence[int],
-    shares: Array,
-    backend: Backend,
+    layout: Layout,
     weights: Array | None,
     present: Array | None,
     *chunks: Array,
 ) -> Sums:
-    xp = backend.xp
+    backend, xp = layout.backend, layout.backend.xp
     weights, present = rows_last(weights), rows_last(present)
     n_rows = chunks[0].shape[0]
     parts = []
@@ -332,10 +348,10 @@ def _count_patterns(
     indicators = xp.astype(xp.concat(parts), xp.float32 if plain else xp.float64)[None, ...]
     if present is None:
         rooted = indicators if weights is None else indicators * xp.sqrt(weights)[:, None, :]
-        table = rooted @ rooted.mT
+        table = inner_products(rooted, rooted)
         return table, xp.linalg.diagonal(table)[..., None]
     owners = backend.asarray([k for k, size in enumerate(sizes) for _ in range(size)], "int64")
     indicators = indicators * xp.take(present, owners, axis=1)
-    rooted = indicators * xp.sqrt(joint_weights(weights, present, shares))
+    rooted = indicators * xp.sqrt(joint_weights(weights, present, layout))
     counts = indicators if weights is None else indicators * weights[:, None, :]
-    return rooted @ rooted.mT, xp.sum(counts, axis=2, keepdims=True)
+    return inner_products(rooted, rooted), xp.sum(counts, axis=2, keepdims=True)

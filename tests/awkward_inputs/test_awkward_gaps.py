@@ -178,11 +178,22 @@ def test_whole_weights_equal_repeated_rows_when_regularised(make, settings, widt
     assert_same_scores(model.scores_, expected.transform(blocks), atol=1e-4)
 
 
-@pytest.mark.parametrize("rule", ["mean", "drop", "mask"])
-def test_the_kinetic_fluorescence_tensor_fits_and_transforms(rule):
+@pytest.fixture(scope="module")
+def halves():
     kinetic = load_kinetic()
     tensor = np.where(kinetic.missing_values_position, np.nan, kinetic.tensor)
-    halves = {"early": tensor[..., :30], "late": tensor[..., 30:]}
+    return {"early": tensor[..., :30], "late": tensor[..., 30:]}
+
+
+def test_the_kinetic_fluorescence_tensor_bootstraps(halves):
+    model = xgcca.MGCCA(1, missing="mask", n_init=1)
+    result = xgcca.bootstrap(model, halves, n_resamples=5, random_state=0, progress=False)
+    assert (result.weights["late"].standard_error > 0).all()
+    assert result.correlations.mean[0, 0, 1] > 0.9
+
+
+@pytest.mark.parametrize("rule", ["mean", "drop", "mask"])
+def test_the_kinetic_fluorescence_tensor_fits_and_transforms(halves, rule):
     model = xgcca.MGCCA(2, missing=rule, n_init=1).fit({k: b[:48] for k, b in halves.items()})
     assert model.weights_["late"].shape == (12, 10, 30, 2)
     held_out = {name: block[48:] for name, block in halves.items()}

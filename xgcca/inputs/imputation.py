@@ -96,10 +96,11 @@ def _factor_model(
         centred = cells - shift
         # One step of subspace iteration for each step of the filling.
         basis = np.linalg.qr(root_shares * (centred @ (axes / noise[:, None])))[0]
-        axes, singular, _ = np.linalg.svd(
-            centred.T @ (root_shares * basis) / noise[:, None], full_matrices=False
-        )
-        signal = np.maximum(singular**2 - edge, 0.0)
+        projected = centred.T @ (root_shares * basis) / noise[:, None]
+        eigenvalues, rotation = np.linalg.eigh(projected.T @ projected)
+        # Axes below the edge only carry the iteration on, so their length does not matter.
+        axes = projected @ (rotation / np.sqrt(np.maximum(eigenvalues, edge)))
+        signal = np.maximum(eigenvalues - edge, 0.0)
         gain = signal / (1 + signal)
         fitted = (centred @ (axes / noise[:, None] * gain)) @ (axes.T * noise)
         moved = fitted[gaps] + shift[gaps[1]] - cells[gaps]

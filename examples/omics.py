@@ -17,7 +17,7 @@ figures = Path("figures")
 figures.mkdir(exist_ok=True)
 
 widths, n_informative = {"gene": 3000, "protein": 500, "metabolite": 50}, 12
-data = xgcca.datasets.make_linear(90, list(widths.values()), n_informative=n_informative, noise=1.5)
+data = xgcca.datasets.make_linear(90, list(widths.values()), n_informative=n_informative, noise=1.2)
 patients = [f"patient {number}" for number in range(90)]
 blocks = xgcca.Blocks(
     {
@@ -30,7 +30,7 @@ subtype = pd.Series(pd.qcut(angle, 3, labels=["A", "B", "C"]), patients, name="s
 
 # The number of variables is chosen in inner folds, which never see the outer fold's patients.
 dense = xgcca.MultiblockClassifier(xgcca.RGCCA(2))
-grid = {"n_nonzero": [3, 6, 12, 25, 50]}
+grid = {"n_nonzero": [5, 10, 20, 40]}
 inner, outer = (StratifiedKFold(k, shuffle=True, random_state=0) for k in (3, 5))
 search = xgcca.MultiblockSearch(dense, grid, cv=inner)
 

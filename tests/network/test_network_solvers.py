@@ -17,7 +17,7 @@ from network_cases import (
 )
 
 import xgcca
-from xgcca.ngcano.preparation import assemble, own_rows, plan_modules, study_blocks
+from xgcca.ngcano.preparation import assemble, own_rows, plan_modules
 from xgcca.solvers.integrator import integrate
 from xgcca.solvers.network.curvature import gauss_newton
 from xgcca.solvers.network.objective import gradients, solve_heads
@@ -71,7 +71,7 @@ def batch_and_start(case, backend):
     model = xgcca.NGCANO(**{"penalty": 1e-3} | settings)
     data = model._read(on(backend, blocks), sample_weight=weights)
     settings, rows = model._settings(data), own_rows(data)
-    blueprints = plan_modules(settings, study_blocks(data, rows))
+    blueprints = plan_modules(data, settings, rows, [model._terms(data)])
     batch = assemble(data, settings, rows, blueprints, [model._terms(data)])
     return batch, batch.architecture.start(0, 0, [0])
 

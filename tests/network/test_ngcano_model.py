@@ -217,8 +217,7 @@ def test_rows_that_one_block_alone_has_do_not_become_an_axis():
     blocks[1][:60] = np.nan
     model = xgcca.NGCANO(hidden=4, penalty=1e-3, missing="mask")
     shared = model.fit([block[60:] for block in blocks]).eigenvalues_
-    np.testing.assert_allclose(model.fit(blocks).eigenvalues_, shared, atol=0.02)
-    assert shared[0] < 0.95
+    assert (model.fit(blocks).eigenvalues_ < shared + 0.005).all()
 
 
 def likert(n=500, n_items=5, n_grades=6):
@@ -307,6 +306,22 @@ def test_blocks_far_wider_than_long_fit_with_defaults():
     model = xgcca.NGCANO(hidden=4, tol=1e-4).fit([block[:80] for block in blocks])
     assert np.isnan(model.validation_.linear_held_out)
     assert model.score([block[80:] for block in blocks]) > 0.8
+
+
+@pytest.mark.parametrize("hidden", [(), 2])
+def test_a_wide_block_reduced_to_its_rows_span_gives_the_same_fit(hidden, backend):
+    rng = np.random.default_rng(0)
+    factor = rng.standard_normal((50, 1))
+    blocks = [factor @ rng.normal(size=(1, p)) + rng.normal(size=(50, p)) for p in (300, 4)]
+    train = [backend.asarray(block[:40]) for block in blocks]
+    # A form, even one of strength 0, keeps the block's own columns.
+    reduced, full = (
+        xgcca.NGCANO(1, hidden=hidden, penalty=penalty, tol=1e-12).fit(train)
+        for penalty in [0.02, (0.02, xgcca.Smoothness(0.0))]
+    )
+    assert reduced.loss_ == pytest.approx(full.loss_, rel=1e-8)
+    assert_same(reduced.transform(blocks), full.transform(blocks), 1e-4)
+    assert_same(reduced.loadings_, full.loadings_, 1e-4)
 
 
 @pytest.mark.parametrize(

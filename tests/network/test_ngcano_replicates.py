@@ -22,6 +22,7 @@ CASES = {
         {"hidden": 3, "penalty": 3e-3, "block_weights": "robust"},
     ),
     "absent rows": (with_absent_rows(curved(N)), {"hidden": 3, "penalty": 1e-3, "missing": "mask"}),
+    "wide": (linear(N, [300, 5]), {"hidden": 2, "penalty": 1e-2}),
     "table": (items(N, (3, 3, 2, 3)), {"penalty": 1e-4}),
     "levels": (
         GRADED,

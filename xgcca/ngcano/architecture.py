@@ -9,7 +9,7 @@ from math import ceil, log2
 import numpy as np
 
 from xgcca.ngcano.columns import Columns
-from xgcca.solvers.network.modules import Group
+from xgcca.solvers.network.modules import Group, through
 from xgcca.solvers.network.objective import Penalty
 from xgcca.solvers.network.transfers import TRANSFERS
 from xgcca_backends import Array, Backend, to_host
@@ -105,15 +105,19 @@ class Blueprint:
     def start(self, seed: Sequence[int]) -> list[Array]:
         """(B, units, inputs + 1) per layer: bent units spread over the data, straight ones even."""
         rng = np.random.default_rng(seed)
-        patterns, layers = self.columns.patterns, []
+        patterns, basis = self.columns.patterns, self.columns.coding.basis
+        layers: list[Array] = []
         for mask, bent in zip(self.free(), self._bent, strict=True):
+            spanned = basis is not None and not layers
+            if spanned:
+                mask = np.ones((bent, len(self.columns.coding.numeric) + 1))
             weights = mask / np.sqrt(np.maximum(mask.sum(axis=1, keepdims=True), 1))
             directions = rng.standard_normal((mask.shape[1] - 1, bent)).T * mask[:bent, :-1]
             weights[:bent, :-1] = directions / np.linalg.norm(directions, axis=1, keepdims=True)
             weights[:bent, -1] = rng.permutation(np.linspace(-1, 1, bent + 2)[1:-1])
             # Few patterns need steep units, or the activations hardly tell them apart.
             weights[:bent] *= 0.7 if patterns is None else 1.5
-            layers.append(weights[None])
+            layers.append(through(weights[None], to_host(basis).mT) if spanned else weights[None])
         if patterns is not None and self.sizes[0] == 1 and not self.is_linear:
             layers[0] = self._between_values(patterns[:, 0], rng)
         return layers

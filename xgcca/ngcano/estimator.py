@@ -211,8 +211,7 @@ class NGCANO(VariatesEstimator[Solution]):
         return resampling.permuted_statistics(data, settings, terms, self._fit(data).scores)
 
     def _member_bytes(self, data: Dataset) -> int:
-        automatic = any(block.automatic for block in self._terms(data))
-        return resampling.refit_bytes(data, self._settings(data), automatic)
+        return resampling.refit_bytes(data, self._settings(data), self._terms(data))
 
     @property
     def variates_(self) -> Any:

@@ -10,7 +10,7 @@ from xgcca.ngcano.architecture import Blueprint
 from xgcca.ngcano.columns import Columns
 from xgcca.ngcano.networks import Module, extract_modules
 from xgcca.ngcano.penalties import Terms
-from xgcca.ngcano.preparation import assemble, plan_modules
+from xgcca.ngcano.preparation import assemble
 from xgcca.ngcano.selection import Selection, select
 from xgcca.ngcano.settings import Settings
 from xgcca.ngcano.training import Batch, Parameters, settle_block_weights, train
@@ -46,18 +46,18 @@ def fit_members(
     data: Dataset,
     settings: Settings,
     rows: Rows,
-    columns: Sequence[Columns],
+    blueprints: Sequence[Blueprint],
     terms: Sequence[Sequence[Terms]],
 ) -> tuple[list[Fits], Selection | None]:
     """One fit for each row weighting, or for each list of penalties. All or none are automatic."""
-    batch = assemble(data, settings, rows, plan_modules(settings, columns), terms)
+    batch = assemble(data, settings, rows, blueprints, terms)
     size = sum(blueprint.sizes[-1] for blueprint in batch.architecture.blueprints)
     if size < settings.n_components:
         raise too_many_components(settings.n_components, f"at most {size}")
     everyone = list(range(batch.decay.shape[0]))
     if not any(block.automatic for block in terms[0]):
         return [_fit(everyone, batch, None)], None
-    linear = _linear_batch(data, settings, rows, columns)
+    linear = _linear_batch(data, settings, rows, [b.columns for b in blueprints])
     flags = [[float(member[k].automatic) for k in batch.architecture.order] for member in terms]
     automatic = data.backend.asarray(flags)
     may_be_linear = all(widths is None for widths in settings.hidden) and all(
@@ -130,11 +130,7 @@ def _conclude(
 ) -> Fits:
     backend, architecture = batch.layout.backend, batch.architecture
     result = finish(problem, parameters)
-    by_module = [
-        group[:, place]
-        for group in map(to_host, input_loadings(problem, result.network))
-        for place in range(group.shape[1])
-    ]
+    by_module = list(map(to_host, input_loadings(problem, result.network)))
     by_block = np.argsort(architecture.order)
     # Each variate correlates positively with its strongest input. The first wins a tie.
     every = np.concatenate([by_module[module] for module in by_block], axis=1)

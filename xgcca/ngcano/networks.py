@@ -11,7 +11,7 @@ from xgcca.inputs import BlockSchema, Dataset
 from xgcca.ngcano.architecture import Architecture
 from xgcca.solvers.network.coding import Coding, encode
 from xgcca.solvers.network.members import move
-from xgcca.solvers.network.modules import forward
+from xgcca.solvers.network.modules import forward, through
 from xgcca.solvers.network.objective import Network
 from xgcca.solvers.network.samples import Layout
 from xgcca.solvers.network.transfers import TRANSFERS
@@ -83,7 +83,18 @@ def extract_modules(architecture: Architecture, layout: Layout, network: Network
                 ),
                 cut(heads[:, place, ...], 2, sizes[-1]),
             )
-    return [modules[block] for block in range(len(modules))]
+    return [_on_columns(modules[block]) for block in range(len(modules))]
+
+
+def _on_columns(module: Module) -> Module:
+    """The module with weights on the block's columns, if they were on a basis of its rows."""
+    if (basis := module.coding.basis) is None:
+        return module
+    first, *later = (*module.layers, module.head)
+    *layers, head = through(first, basis), *later
+    return replace(
+        module, coding=replace(module.coding, basis=None), layers=tuple(layers), head=head
+    )
 
 
 def evaluate(module: Module, source: Source, gaps: bool, backend: Backend, dtype: str) -> Array:

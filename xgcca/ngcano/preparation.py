@@ -7,13 +7,17 @@ import numpy as np
 
 from xgcca.inputs import Dataset, describe
 from xgcca.ngcano.architecture import Architecture, Blueprint, default_widths
-from xgcca.ngcano.columns import Columns, study_columns
+from xgcca.ngcano.columns import study_columns
 from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.settings import Settings
 from xgcca.ngcano.training import LEAST_SHARE, Batch, all_patterns
+from xgcca.solvers.network.coding import Coding, on_row_span
 from xgcca.solvers.network.curvature import curvature_size
 from xgcca.solvers.network.samples import Layout, Rows
-from xgcca_backends import Array, require_memory, to_host
+from xgcca_backends import Array, require_memory, take_rows, to_host
+
+# Up to this many rows, a basis of them is smaller than the search that it saves.
+_MOST_SPANNED_ROWS = 1000
 
 
 def training_rows(data: Dataset, weights: Array | None) -> Rows:
@@ -30,24 +34,45 @@ def own_rows(data: Dataset) -> Rows:
     return training_rows(data, None if data.weights is None else data.weights[None, :])
 
 
-def study_blocks(data: Dataset, rows: Rows) -> list[Columns]:
-    columns = []
-    for block, held in enumerate(data.present or [None] * len(data.sources)):
-        weights = rows.weights
-        if held is not None:
-            weights = held[None, :] if weights is None else weights * held
-        columns.append(study_columns(data, block, weights))
-    return columns
+def _block_weights(data: Dataset, rows: Rows, block: int) -> Array | None:
+    """The weights (B, n) of a block's rows: 0 where it is absent."""
+    if data.present is None or (held := data.present[block]) is None:
+        return rows.weights
+    return held[None, :] if rows.weights is None else rows.weights * held
 
 
-def plan_modules(settings: Settings, columns: Sequence[Columns]) -> list[Blueprint]:
+def plan_modules(
+    data: Dataset, settings: Settings, rows: Rows, terms: Sequence[Sequence[Terms]]
+) -> list[Blueprint]:
+    """Study each block, and give it a module."""
     blueprints = []
-    for block, given, activations in zip(
-        columns, settings.hidden, settings.activations, strict=True
-    ):
-        widths = default_widths(block, settings.n_components) if given is None else given
-        blueprints.append(Blueprint(block, widths, activations[: len(widths)]))
+    for block, widths in enumerate(settings.hidden):
+        weights = _block_weights(data, rows, block)
+        columns = study_columns(data, block, weights)
+        widths = default_widths(columns, settings.n_components) if widths is None else widths
+        if all(member[block].form is None for member in terms):
+            columns = replace(
+                columns, coding=_reduced_if_wide(data, block, columns.coding, weights)
+            )
+        blueprints.append(Blueprint(columns, widths, settings.activations[block][: len(widths)]))
     return blueprints
+
+
+def _reduced_if_wide(data: Dataset, block: int, coding: Coding, weights: Array | None) -> Coding:
+    n_rows = data.n_rows
+    if coding.lookups or n_rows > _MOST_SPANNED_ROWS or coding.n_inputs < max(2 * n_rows, 256):
+        return coding
+    size = 32 * coding.mean.shape[0] * coding.n_inputs * n_rows
+    require_memory(size, data.backend, describe(data.schema, block), "Leave out some columns.")
+    rows = take_rows(data.sources[block], slice(0, n_rows), data.backend)
+    return on_row_span(coding, rows, weights, bool(data.gaps and data.gaps[block]))
+
+
+def column_ranges(data: Dataset) -> list[Array]:
+    """(columns, 2) per block."""
+    rows = own_rows(data)
+    blocks = range(len(data.sources))
+    return [study_columns(data, k, _block_weights(data, rows, k)).ranges for k in blocks]
 
 
 def assemble(
@@ -112,4 +137,6 @@ def member_bytes(blueprints: Sequence[Blueprint], settings: Settings) -> int:
     for blueprint in blueprints:
         exact = settings.algorithm != "accelerated"
         cells += curvature_size(blueprint.sizes, settings.n_components, exact)
+        if (basis := blueprint.columns.coding.basis) is not None:
+            cells += basis.shape[1] * basis.shape[2] // 2
     return 8 * 8 * cells

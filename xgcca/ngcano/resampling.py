@@ -13,10 +13,10 @@ from xgcca.ngcano.networks import evaluate, evaluate_blocks
 from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import (
     assemble,
+    column_ranges,
     member_bytes,
     own_rows,
     plan_modules,
-    study_blocks,
     training_rows,
 )
 from xgcca.ngcano.settings import Settings
@@ -37,14 +37,16 @@ def refit(
 ) -> Replicates:
     """One fit for each row of `weights` (B, n), or for each list of penalties."""
     backend, rows = data.backend, training_rows(data, weights)
-    columns = study_blocks(data, rows)
+    blueprints = plan_modules(data, settings, rows, terms)
     n_members = max(weights.shape[0], len(terms))
     parts: list[Fits] = []
     places: list[int] = []
     for automatic in (False, True):
         chosen = [m for m, own in enumerate(terms) if any(t.automatic for t in own) == automatic]
         if chosen:
-            for fits in fit_members(data, settings, rows, columns, [terms[m] for m in chosen])[0]:
+            for fits in fit_members(data, settings, rows, blueprints, [terms[m] for m in chosen])[
+                0
+            ]:
                 parts.append(fits)
                 places += fits.members if len(terms) == 1 else [chosen[m] for m in fits.members]
     order = np.argsort(places).tolist()
@@ -57,7 +59,7 @@ def refit(
         return {"loadings": list(gather(lambda fits: fits.loadings)), "curves": list(curves)}
 
     converged = np.concatenate([fits.progress.converged for fits in parts])[order]
-    degenerate = np.any([block.degenerate for block in columns], axis=0)
+    degenerate = np.any([blueprint.columns.degenerate for blueprint in blueprints], axis=0)
     return Replicates(
         lambda new: gather(lambda fits: evaluate_blocks(fits.modules, new)),
         estimates,
@@ -69,8 +71,8 @@ def refit(
 def curve_inputs(data: Dataset) -> list[Array]:
     """Per block (columns, points): even steps over each column's range, rounded for categories."""
     grids = []
-    for schema, columns in zip(data.schema.blocks, study_blocks(data, own_rows(data)), strict=True):
-        grid = np.linspace(columns.ranges[:, 0], columns.ranges[:, 1], CURVE_POINTS, axis=1)
+    for schema, ranges in zip(data.schema.blocks, column_ranges(data), strict=True):
+        grid = np.linspace(ranges[:, 0], ranges[:, 1], CURVE_POINTS, axis=1)
         for column in schema.categories or ():
             grid[column] = grid[column].round()
         grids.append(grid)
@@ -118,7 +120,7 @@ def permuted_statistics(
     size = 32 * settings.n_components * data.n_rows * sum(b.shape[0] for b in data.schema.blocks)
     require_memory(size, backend, "A permutation test of NGCANO", "Test a sample of the rows.")
     rows = own_rows(data)
-    blueprints = plan_modules(settings, study_blocks(data, rows))
+    blueprints = plan_modules(data, settings, rows, [terms])
     recoded = [k for k, blueprint in enumerate(blueprints) if _needs_indicators(blueprint)]
     for block in recoded:
         data = _as_nominal(data, block, blueprints[block].columns.patterns)
@@ -127,7 +129,7 @@ def permuted_statistics(
     )
     terms = [replace(t, form=None) if k in recoded else t for k, t in enumerate(terms)]
     rows = own_rows(data)
-    blueprints = plan_modules(settings, study_blocks(data, rows))
+    blueprints = plan_modules(data, settings, rows, [terms])
     fixed = [replace(t, decay=t.decay + t.automatic / max(data.n_rows, 100)) for t in terms]
     batch = assemble(data, replace(settings, n_components=1), rows, blueprints, [fixed])
     piece = hold(batch.layout, batch.on_rows(slice(0, data.n_rows)).rows).piece
@@ -208,10 +210,10 @@ def _leading_eigenvalues(batch: Batch, inputs: Sequence[Array], orders: Array) -
     return 1 - solve_heads(problem, trained).loss
 
 
-def refit_bytes(data: Dataset, settings: Settings, automatic: bool) -> int:
+def refit_bytes(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> int:
     """About the working memory of one member."""
     rows = own_rows(data)
-    blueprints = plan_modules(settings, study_blocks(data, rows))
+    blueprints = plan_modules(data, settings, rows, [terms])
     cells = sum(3 * sum(blueprint.sizes) for blueprint in blueprints) * min(data.n_rows, 20_000)
-    copies = max(settings.n_init, 4 if automatic else 1)
+    copies = max(settings.n_init, 4 if any(block.automatic for block in terms) else 1)
     return copies * (member_bytes(blueprints, settings) + 8 * cells) + 32 * data.n_rows

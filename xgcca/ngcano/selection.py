@@ -114,8 +114,10 @@ def select(
     if all(blueprint.is_linear for blueprint in blueprints):
         # The classical analyses are well defined without a penalty, unless a block is wide.
         ladder, may_be_linear = (0.0,) if narrow else _RIDGE_LADDER, False
+    elif all_patterns(batch.architecture) is not None:
+        ladder = _PATTERN_LADDER
     else:
-        ladder = _LADDER if all_patterns(batch.architecture) is None else _PATTERN_LADDER
+        ladder = _LADDER if narrow or widest < 64 else (1e-1, 3e-2, *_LADDER)
     if batch.settings.robust:
         # Candidates are comparable only under one set of block weights.
         start = batch.architecture.start(batch.settings.seed, 0, range(n_members))

@@ -14,7 +14,7 @@ from xgcca.ngcano.columns import Columns, rows_in_play
 from xgcca.ngcano.fitting import Fits, fit_members, too_many_components
 from xgcca.ngcano.networks import Module, evaluate
 from xgcca.ngcano.penalties import Terms
-from xgcca.ngcano.preparation import own_rows, study_blocks
+from xgcca.ngcano.preparation import own_rows, plan_modules
 from xgcca.ngcano.selection import Validation, report
 from xgcca.ngcano.settings import Settings
 from xgcca.solvers.linear.carroll import common_variates, orthonormaliser
@@ -50,10 +50,11 @@ class Solution:
 
 def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution:
     rows = own_rows(data)
-    columns = study_blocks(data, rows)
+    blueprints = plan_modules(data, settings, rows, [terms])
+    columns = [blueprint.columns for blueprint in blueprints]
     for block, studied in enumerate(columns):
         report_constant_columns(data.schema, block, studied.constant[0])
-    (fits,), selection = fit_members(data, settings, rows, columns, [terms])
+    (fits,), selection = fit_members(data, settings, rows, blueprints, [terms])
     _check(data, fits, terms)
     count, eigenvalues = len(columns), fits.result.eigenvalues[0, :]
     scores = tuple(_scores(data, k, fits.modules[k], columns[k]) for k in range(count))

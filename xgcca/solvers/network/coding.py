@@ -1,9 +1,9 @@
 """From a block's raw columns to a module's inputs, for each member's own preprocessing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from xgcca_backends import Array, Backend, backend_of
+from xgcca_backends import Array, Backend, backend_of, eigh, inner_products
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,13 @@ class Coding:
     scale: Array
     """(B, numeric columns, 1): the reciprocal of the deviation, 0 for a constant column."""
     lookups: tuple[Lookup, ...] = ()
+    basis: Array | None = None
+    """(B, r, numeric columns): if given, the inputs are coordinates on these orthonormal rows."""
 
     @property
     def n_inputs(self) -> int:
+        if self.basis is not None:
+            return int(self.basis.shape[1])
         return len(self.numeric) + sum(lookup.table.shape[1] for lookup in self.lookups)
 
 
@@ -68,11 +72,26 @@ def _parts(coding: Coding, chunk: Array, gaps: bool, backend: Backend) -> list[A
             numeric = xp.take(columns, backend.asarray(list(coding.numeric), "int64"), axis=0)
         standard = numeric - coding.mean
         standard *= coding.scale
-        parts.append(xp.where(xp.isnan(numeric), 0.0, standard) if gaps else standard)
+        standard = xp.where(xp.isnan(numeric), 0.0, standard) if gaps else standard
+        parts.append(standard if coding.basis is None else coding.basis @ standard)
     for lookup in coding.lookups:
         codes = category_codes(columns[lookup.column, :], lookup.table.shape[-1] - 1)
         parts.append(xp.take(lookup.table, codes, axis=2))
     return parts
+
+
+def on_row_span(coding: Coding, rows: Array, weights: Array | None, gaps: bool) -> Coding:
+    """The coding of a numeric block in a basis of the `rows` (n, columns) that have `weights`.
+
+    No row sees a weight outside that span, and weight decay sets it to 0: the optimum is the same.
+    """
+    xp = backend_of(rows).xp
+    standard = _parts(coding, rows, gaps, backend_of(rows))[0].mT
+    if weights is not None:
+        standard = xp.where(weights[..., None] > 0, standard, 0.0)
+    values, vectors = eigh(inner_products(standard, standard))
+    roots = xp.sqrt(xp.where(values > 1e-12 * values[:, :1], values, xp.inf))
+    return replace(coding, basis=(vectors.mT / roots[..., None]) @ standard)
 
 
 def category_codes(column: Array, n_categories: int) -> Array:

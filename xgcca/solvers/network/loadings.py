@@ -9,19 +9,23 @@ from xgcca_backends import Array, inner_products
 
 
 def input_loadings(problem: Problem, network: Network) -> list[Array]:
-    """(B, M, p, H) per group, over each module's own rows. A constant input gets 0."""
-    xp = problem.layout.backend.xp
+    """(B, p, H) per module, over its own rows. A constant input gets 0."""
+    layout, xp = problem.layout, problem.layout.backend.xp
     sums = problem.sample.mean(partial(_sums, network), network.loss.shape[0])
     products, squares = sums[::2], sums[1::2]
-    masses = [square[..., -1:, :] for square in squares]
+    masses = [xp.where(own[..., -1:, :] > 0, own[..., -1:, :], 1.0) for own in squares]
     # The variates have unit variance under the weights m, whose mean this is.
-    held = problem.layout.coverage(stack_modules(masses))[..., None]
+    held = layout.coverage(stack_modules(masses))
     loadings = []
-    for product, square, mass in zip(products, squares, masses, strict=True):
-        # Inputs are centred already.
-        variances = square[..., :-1, :] * mass / held
-        loading = product[..., :-1, :] / xp.sqrt(xp.where(variances > 1e-24, variances, xp.inf))
-        loadings.append(loading / xp.where(xp.abs(loading) > 1, xp.abs(loading), 1.0))
+    for group, product, square, mass in zip(layout.groups, products, squares, masses, strict=True):
+        for place, coding in enumerate(layout.codings[group.span]):
+            # Inputs are centred already.
+            covariances = (product / mass)[:, place, : coding.n_inputs, :]
+            variances = (square / mass)[:, place, : coding.n_inputs, :] / held
+            if coding.basis is not None:
+                covariances, variances = coding.basis.mT @ covariances, 1 / held
+            loading = covariances / xp.sqrt(xp.where(variances > 1e-24, variances, xp.inf))
+            loadings.append(loading / xp.where(xp.abs(loading) > 1, xp.abs(loading), 1.0))
     return loadings
 
 

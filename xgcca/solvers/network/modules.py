@@ -79,6 +79,13 @@ def flatten(matrices: Sequence[Array]) -> Array:
     return flat[0] if len(flat) == 1 else xp.concat(flat, axis=-1)
 
 
+def through(layer: Array, matrix: Array) -> Array:
+    """A layer (B, units, a + 1) with its weights, but not its biases, times (B, a, b)."""
+    xp = namespace(layer)
+    weights = layer[..., :-1] @ matrix
+    return xp.concat([weights, xp.broadcast_to(layer[..., -1:], (*weights.shape[:-1], 1))], axis=-1)
+
+
 def forward(
     layers: Sequence[Array],
     transfers: Sequence[str],

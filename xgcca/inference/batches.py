@@ -9,11 +9,15 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
+from xgcca.inputs import Dataset
 from xgcca.linear.checks import whole_number
+from xgcca.replicates import Refittable
 from xgcca_backends import Array, Backend, free_memory
 
 # On a processor, larger batches than this fall out of the cache and run no faster.
 _HOST_BATCH_BYTES = 128 << 20
+# So many share each pass over the rows, however large they are.
+_LEAST_MEMBERS = 4
 # Each task carries the data to its worker, so there are few of them.
 _TASKS_PER_WORKER = 4
 _QUIET_SECONDS = 2.0
@@ -51,13 +55,17 @@ class Schedule:
         if self.batch_size is not None:
             whole_number(self.batch_size, "batch_size")
 
-    def members(self, member_bytes: int, backend: Backend, cached_bytes: int | None = None) -> int:
-        """How many make a batch. `cached_bytes` is what each goes over often, if not all of it."""
+    def members(
+        self, model: Refittable, data: Dataset, extra_bytes: int = 0, cached_bytes: int = 0
+    ) -> int:
+        """How many make a batch. `cached_bytes` is what each goes over often, if not all it has."""
         if self.batch_size is not None:
             return self.batch_size
-        most = free_memory(backend) // (2 * effective_n_jobs(self.n_jobs) * member_bytes)
-        fastest = most if backend.is_gpu else _HOST_BATCH_BYTES // (cached_bytes or member_bytes)
-        return int(max(min(most, fastest), 1))
+        with data.backend.activate():
+            each = model._member_bytes(data) + extra_bytes
+        most = free_memory(data.backend) // (2 * effective_n_jobs(self.n_jobs) * each)
+        fastest = max(_HOST_BATCH_BYTES // (cached_bytes or each), _LEAST_MEMBERS)
+        return int(max(most if data.backend.is_gpu else min(most, fastest), 1))
 
     def run(
         self, batch: Callable[[range], Tally], count: int, size: int, backend: Backend, title: str

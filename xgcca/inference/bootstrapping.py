@@ -215,15 +215,18 @@ class _Observed:
         floor = None if name in _UNTESTED else shared[block]
         result = summarise(values, tally.sums[key], sampling, None if name == "loadings" else floor)
         if name == "loadings":
+            # On Fisher's scale, a correlation's spread does not fall as it grows.
             z = summarise(fisher(values), tally.sums["fisher", block], sampling, floor)
-            lower, upper = (
-                np.minimum(np.tanh(z.lower), values),
-                np.maximum(np.tanh(z.upper), values),
+            result = replace(result, pvalues=z.pvalues, adjusted_pvalues=z.adjusted_pvalues)
+        # Weights and factors are bounded too, where every draw has length 1.
+        squares = values * (2 * result.mean - values) + tally.sums[key][1] / sampling.n_draws
+        if name in ("loadings", "explained_variance") or np.allclose(squares.sum(axis=-1), 1):
+            least = 0 if name == "explained_variance" else -1
+            result = replace(
+                result,
+                lower=np.minimum(result.lower.clip(least), values),
+                upper=np.maximum(result.upper.clip(None, 1), values),
             )
-            result = replace(z, estimate=values, mean=result.mean, lower=lower, upper=upper)
-            result = replace(result, standard_error=sampling.moments(tally.sums[key])[1])
-        elif name == "explained_variance":
-            result = replace(result, lower=result.lower.clip(0), upper=result.upper.clip(None, 1))
         result = result._map(lambda array: array.T.reshape(self.shapes[key]))
         if not self.keep_draws:
             return result

@@ -93,7 +93,7 @@ class Resampler:
 
 @dataclass(frozen=True)
 class Shuffler:
-    """Reorders the rows of every block but the first. Draw 0 is the observed order.
+    """Reorders the rows of all blocks but one. Draw 0 is the observed order.
 
     A row only takes the place of one that is present in the same blocks, so that the overlap
     between blocks stays as it was.
@@ -101,6 +101,8 @@ class Shuffler:
 
     seed: int
     n_blocks: int
+    fixed: int
+    """The block that stays in place: the response, or else the first."""
     exchange: str
     pools: Array
     """For each unit, the pool within which it moves."""
@@ -116,7 +118,9 @@ class Shuffler:
         if groups is None:
             if exchange != "auto":
                 raise ValueError(f"exchange={exchange!r} needs groups.")
-            return cls(seed, len(data.sources), "rows", patterns, units, place)
+            return cls(
+                seed, len(data.sources), data.schema.response or 0, "rows", patterns, units, place
+            )
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
         if exchange == "auto":
             exchange = "within" if _response_repeats(data, members) else "whole"
@@ -128,7 +132,9 @@ class Shuffler:
             place[np.concatenate(members)] = np.concatenate([np.arange(len(m)) for m in members])
             units = groups
         _refuse_few_arrangements(pools, len(data.sources), exchange)
-        return cls(seed, len(data.sources), exchange, pools, units, place)
+        return cls(
+            seed, len(data.sources), data.schema.response or 0, exchange, pools, units, place
+        )
 
     def draw(self, draws: range) -> Array:
         """Row orders (S, blocks, n)."""
@@ -137,6 +143,7 @@ class Shuffler:
         for member, draw in enumerate(draws):
             if draw:
                 np.random.default_rng([self.seed, draw]).random(out=keys[member, 1:])
+        keys = np.roll(keys, self.fixed, axis=1)
         slots = np.argsort(np.argsort(self.pools, kind="stable"))
         replacements = np.argsort(self.pools + keys, axis=-1)[..., slots]
         by_unit, sizes = np.argsort(self.unit_of_row, kind="stable"), np.bincount(self.unit_of_row)

@@ -1,6 +1,7 @@
 """Cross-validation of candidates. A fold is a vector of row weights, so no rows are copied."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from xgcca.inference.grids import Family
 from xgcca.inputs import Dataset, refit_imputation
 from xgcca.inputs.dataset import Origin
 from xgcca.linear import RGCCA
-from xgcca.prediction.base import Scored, response_values, row_weights, side_by_side
+from xgcca.prediction.base import Pipeline, Scored, predictor_scores, response_values, row_weights
 from xgcca.prediction.heads import targets
 from xgcca.solvers.agreement import agreement, block_correlations
 from xgcca_backends import HOST, Array, to_host
@@ -87,8 +88,14 @@ def _after_dropping(splits: Any, data: Dataset, blocks: Any) -> Iterator[list[Ar
         yield [np.flatnonzero(np.isin(kept, np.arange(len(given))[side])) for side in sides]
 
 
-Judge = Callable[[Family, list[Array], Dataset, Fold], dict[int, float]]
-"""From the scores (B, n, H_j) of a family's fits to the test score of each candidate."""
+Judge = Callable[[Family, Dataset, Fold], dict[int, float]]
+"""The test score of each candidate that a family serves."""
+
+
+def _scores(family: Family, data: Dataset, weights: Array) -> list[Array]:
+    """Per block (B, n, H_j), from one batch on the rows that `weights` count."""
+    fits = family.fits[0]._refit_candidates(data, data.backend.asarray(weights), family.fits)
+    return list(fits.scores(data)[: len(data.sources)])
 
 
 def cross_validate(
@@ -97,18 +104,16 @@ def cross_validate(
     """(candidates, folds)."""
     backend, batches = data.backend, list[Family]()
     for fits, served in groups:
-        size = schedule.members(fits[0]._member_bytes(data), backend, cached_bytes=1)
+        size = schedule.members(fits[0], data, cached_bytes=1)
         count = -(-len(fits) // size)
         batches += map(Family, split(fits, count), split(served, count))
     n_candidates = sum(len(own) for family in groups for own in family.served)
 
     def run(positions: range) -> Tally:
         fold = folds[positions[0]]
-        weights = backend.asarray(fold.weights(data)[0])
-        own, results = refit_imputation(data, weights), np.empty((1, n_candidates))
+        own, results = refit_imputation(data, fold.weights(data)[0]), np.empty((1, n_candidates))
         for family in batches:
-            scores = family.fits[0]._refit_candidates(own, weights, family.fits).scores(own)
-            for candidate, value in judge(family, scores[: len(own.sources)], own, fold).items():
+            for candidate, value in judge(family, own, fold).items():
                 results[0, candidate] = value
         return Tally({"scores": results}, {})
 
@@ -116,9 +121,10 @@ def cross_validate(
 
 
 def held_out_agreement(
-    toll: float | None, family: Family, scores: list[Array], data: Dataset, fold: Fold
+    toll: float | None, family: Family, data: Dataset, fold: Fold
 ) -> dict[int, float]:
     """The model's own `score`; or with a `toll`, the sum over components, less that for each."""
+    scores = _scores(family, data, fold.weights(data)[0])
     train, test = (
         to_host(block_correlations(scores, data.backend.asarray(weights), data.present))
         for weights in fold.weights(data)
@@ -152,7 +158,6 @@ def held_out_prediction(
     scorer: Any,
     candidates: Sequence[Any],
     family: Family,
-    scores: list[Array],
     data: Dataset,
     fold: Fold,
 ) -> dict[int, float]:
@@ -160,12 +165,15 @@ def held_out_prediction(
     (train, test), outcomes = fold.weights(data), response_values(data)
     rows = (test > 0) & ~np.isnan(response_values(data.unfilled or data)).any(axis=1)
     extra = {} if (test[rows] == 1).all() else {"sample_weight": test[rows]}
-    blocks, results = [to_host(own) for own in scores[:-1]], {}
+    inner, results = candidates[0]._inner_folds(data, train), {}
+    fits = [list(map(to_host, _scores(family, data, weights))) for weights in (train, *inner)]
     for member, served in enumerate(family.served):
         for candidate, count in served:
-            features = side_by_side([own[member, :, :count] for own in blocks], data.present)
-            predictor = candidates[candidate]._with_head(features, data, train)
-            head = predictor._pipeline.head
+            scores, *refits = ([block[member, :, :count] for block in fit] for fit in fits)
+            predictor = copy(candidates[candidate])
+            head = predictor._fit_head(scores, data, train, inner, refits)
+            predictor._fitted = Pipeline(None, head)
+            features = np.hstack(predictor_scores(scores, data))
             y = targets(outcomes[rows], head.classes, head.is_vector)
             results[candidate] = scorer(predictor, Scored(features[rows], _ON_HOST), y, **extra)
     return results

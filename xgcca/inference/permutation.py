@@ -130,9 +130,7 @@ def permuted_statistics(
     def batch(draws: range) -> Tally:
         return Tally({"all": to_host(statistics(backend.asarray(shuffler.draw(draws))))}, {})
 
-    size = schedule.members(
-        model._member_bytes(data), backend, 800 * data.n_rows * len(data.sources)
-    )
+    size = schedule.members(model, data, cached_bytes=800 * data.n_rows * len(data.sources))
     return schedule.run(batch, 1 + count, size, backend, "permutations").each["all"]
 
 

@@ -60,6 +60,6 @@ def resample(
         return result
 
     n_scores = sum(scores.shape[1] for scores in model._solution.scores)
-    size = schedule.members(model._member_bytes(data) + 80 * data.n_rows * n_scores, data.backend)
+    size = schedule.members(model, data, extra_bytes=80 * data.n_rows * n_scores)
     # A draw that imputes for itself has cells of its own, which no other can share.
     return schedule.run(batch, count, 1 if data.unfilled else size, data.backend, title)

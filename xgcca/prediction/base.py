@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,8 +15,11 @@ from xgcca.blocks import Blocks, given, refuse_split_list
 from xgcca.inputs import Dataset, labelling
 from xgcca.inputs.alignment import Rows, align
 from xgcca.inputs.assembly import read_training
+from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.reading import row_labels, unpack
+from xgcca.linear.checks import one_of
 from xgcca.linear.shared import LinearEstimator
+from xgcca.prediction.cross_fitting import N_FOLDS, deal_folds, out_of_fold
 from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.labels import named_columns, one_column
 from xgcca_backends import HOST, Array, keep_on_device, take_rows, to_host
@@ -48,24 +51,27 @@ def row_weights(data: Dataset) -> Array:
 def response_values(data: Dataset, block: int = -1) -> Array:
     """The response, (n, q) on the host, with classes as codes and NaN where it is absent."""
     values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).reshape(data.n_rows, -1)
-    return side_by_side([values], [data.present and data.present[block]])
+    return _on_host(values, data.present and data.present[block])
 
 
-def side_by_side(blocks: Sequence[Array], present: Sequence[Array | None] | None) -> Array:
-    """Blocks (..., n, H_j) as one host array, with NaN in the rows that each lacks."""
-    parts = [
-        to_host(values) if has is None else np.where(to_host(has)[:, None], to_host(values), np.nan)
-        for values, has in zip(blocks, present or [None] * len(blocks), strict=False)
-    ]
-    return np.concatenate(parts, axis=-1, dtype=np.float64)
+def _on_host(values: Array, present: Array | None) -> Array:
+    """(n, H) in float64, with NaN in the rows that are not `present`."""
+    values = to_host(values).astype(np.float64)
+    return values if present is None else np.where(to_host(present)[:, None], values, np.nan)
+
+
+def predictor_scores(scores: Sequence[Array], data: Dataset) -> list[Array]:
+    """Host scores (n, H_j) of the blocks before the outcome, with NaN in the rows each lacks."""
+    return list(map(_on_host, scores[:-1], data.present or [None] * len(scores)))
 
 
 class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
     """A multiblock model with the outcome as its last block, and a head on the others' scores."""
 
-    def __init__(self, model: Any, head: Any = None) -> None:
+    def __init__(self, model: Any, head: Any = None, *, cross_fit: bool | str = "auto") -> None:
         self.model = model
         self.head = head
+        self.cross_fit = cross_fit
 
     @abstractmethod
     def _outcome(self, y: Any) -> Any:
@@ -121,20 +127,44 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _fit_dataset(self, data: Dataset) -> Self:
         model = clone(self._multiblock())._fit_dataset(data)
-        scores = side_by_side(model._solution.scores[:-1], data.present)
-        self._fitted = Pipeline(model, self._fit_head(scores, data, row_weights(data)))
+        weights, refits = row_weights(data), []
+        if len(folds := self._inner_folds(data, weights)):
+            with data.backend.activate():
+                scores = model._refit(data, data.backend.asarray(folds)).scores(data)
+                refits = list(zip(*map(to_host, scores), strict=True))
+        head = self._fit_head(model._solution.scores, data, weights, folds, refits)
+        self._fitted = Pipeline(model, head)
         return self
 
-    def _fit_head(self, scores: Array, data: Dataset, weights: Array) -> Head:
-        is_vector = data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
-        outcomes = response_values(data)
-        return fit_head(scores, outcomes, weights, self._classes(data), is_vector, self.head)
+    def _inner_folds(self, data: Dataset, weights: Array) -> Array:
+        """The row weights (K, n) of the refits whose scores the head learns from. K may be 0."""
+        wanted = one_of(self.cross_fit, "cross_fit", ("auto", True, False))
+        folds = deal_folds(response_values(data)[:, 0], weights, data.groups)
+        if wanted == "auto":
+            widths = [prod(indicator_schema(block).shape) for block in data.schema.blocks[:-1]]
+            # Least squares on one block has nothing to weigh, and is then the classical method.
+            weighs = len(widths) > 1 or self._classes(data) is not None
+            is_wide = 2 * sum(widths) > np.count_nonzero(weights)
+            wanted = weighs and is_wide and len(folds) == N_FOLDS
+        elif wanted and len(folds) < N_FOLDS:
+            raise ValueError(f"cross_fit=True needs at least {N_FOLDS} rows, or groups if given.")
+        return folds if wanted else folds[:0]
 
-    def _with_head(self, scores: Array, data: Dataset, weights: Array) -> Self:
-        """A copy that has only a head, and so predicts only from `Scored` rows."""
-        result = copy(self)
-        result._fitted = Pipeline(None, self._fit_head(scores, data, weights))
-        return result
+    def _fit_head(
+        self,
+        scores: Sequence[Array],
+        data: Dataset,
+        weights: Array,
+        folds: Array,
+        refits: Sequence[Sequence[Array]],
+    ) -> Head:
+        """From scores (n, H_j) per block, and the same from the refit of each inner fold."""
+        blocks = predictor_scores(scores, data)
+        if refits:
+            blocks = [out_of_fold(s, [r[j] for r in refits], folds) for j, s in enumerate(blocks)]
+        is_vector = data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
+        outcomes, classes = response_values(data), self._classes(data)
+        return fit_head(np.hstack(blocks), outcomes, weights, classes, is_vector, self.head)
 
     def _scored(self, blocks: Any) -> Scored:
         if isinstance(blocks, Scored):
@@ -147,7 +177,7 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
             np.full((data.n_rows, trained.shape[1]), np.nan) if own is None else own
             for own, trained in zip(scores, model._solution.scores, strict=False)
         ]
-        return Scored(side_by_side(parts, None), data.origin)
+        return Scored(np.hstack([_on_host(part, None) for part in parts]), data.origin)
 
     def _matched(self, blocks: Any, y: Any, sample_weight: Any) -> tuple[Scored, Array, Any]:
         """The scores, and `y` and the weights in the order of their rows."""

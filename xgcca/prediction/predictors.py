@@ -28,6 +28,9 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         It is cloned before fitting.
     head : scikit-learn classifier, optional
         Fitted on the blocks' scores, side by side. By default, linear discriminant analysis.
+    cross_fit : bool or "auto", default="auto"
+        Fit the head on scores from five refits, each row's from the refit that left it out. "auto"
+        does so if there are more than half as many variables as rows.
 
     Attributes
     ----------
@@ -119,6 +122,8 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
         It is cloned before fitting.
     head : scikit-learn regressor, optional
         Fitted on the blocks' scores, side by side. By default, least squares.
+    cross_fit : bool or "auto", default="auto"
+        As for `MultiblockClassifier`, but "auto" also needs more than one block.
 
     Attributes
     ----------

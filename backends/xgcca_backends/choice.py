@@ -11,7 +11,8 @@ from xgcca_backends.rows import is_distributed
 _GPU_WORTHY_FLOPS = 1e10
 
 _INSTALL = {
-    "cupy": 'install the "cuda12" or "cuda13" extra of xgcca, whichever matches the driver',
+    "cupy": 'in the xgcca checkout, run `pip install ".[cuda12]"` or `pip install ".[cuda13]"`, '
+    "whichever matches the driver",
     "torch": "run `pip install torch`",
 }
 

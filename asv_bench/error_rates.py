@@ -58,6 +58,19 @@ def rejections(model, n, shapes, strengths, runs, repeats=1, use_groups=True):
     return {f"component {h + 1}": rate for h, rate in enumerate(rates)}
 
 
+def unrelated_response(runs):
+    """How often a response of noise is linked to four blocks that agree with each other."""
+    pvalues = []
+    for seed in range(runs):
+        blocks, y = (
+            study(seed, 50, [3] * 4, [3])[0],
+            np.random.default_rng([seed, 1]).normal(size=50),
+        )
+        options = {"n_permutations": 19, "random_state": seed, "progress": False}
+        pvalues.append(xgcca.permutation_test(RGCCA(), blocks, y, **options).pvalues[0])
+    return {"component 1": np.mean(np.array(pvalues) <= ALPHA)}
+
+
 def _bootstraps(model, n, shapes, strengths, runs, repeats=1, use_groups=True):
     for seed in range(runs):
         blocks, groups = study(seed, n, shapes, strengths, repeats)
@@ -134,6 +147,7 @@ CASES = {
     "noise-sparse": (partial(rejections, _SPARSE, 50, [30, 30], []), 1000),
     "noise-mgcca": (partial(rejections, MGCCA(n_init=1), 50, _TENSORS, []), 1000),
     "noise-ngcano": (partial(rejections, _NETWORK(1), 60, [3, 3], []), 400),
+    "noise-response": (unrelated_response, 2000),
     "noise-groups": (partial(rejections, GCCA(1), 25, [4, 4], [], repeats=3), 2000),
     "noise-groups-ignored": (
         partial(rejections, GCCA(1), 25, [4, 4], [], repeats=3, use_groups=False),

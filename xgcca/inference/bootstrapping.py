@@ -19,7 +19,7 @@ from xgcca.inference.intervals import (
     summarise_correlations,
 )
 from xgcca.inference.matching import match_components, match_factors, unit_scores
-from xgcca.inference.study import read_study, resample
+from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import Dataset
 from xgcca.linear.checks import number_within, whole_number
 from xgcca.ngcano import NGCANO
@@ -103,11 +103,12 @@ def bootstrap(
     if number_within(level, "level", 0, 1) in (0, 1):
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level}.")
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
-    model, data = read_study(model, blocks, y, sample_weight, groups)
+    data, model = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
     resampler = Resampler.of(data, seed, stratify)
     model._fit_dataset(data)
     with data.backend.activate():
         observed = _observe(model, data, data.backend.asarray(resampler.weights), keep_draws)
+        inputs = curve_inputs(data) if isinstance(model, NGCANO) else None
     if keep_draws:
         size = 16 * count * sum(map(prod, observed.shapes.values()))
         require_memory(size, HOST, f"Keeping {count} draws", "Use keep_draws=False.")
@@ -128,7 +129,7 @@ def bootstrap(
         seed=seed,
         _estimates={key: observed.summary(key, tally, sampling, shared) for key in observed.values},
         _shared=shared,
-        _curve_inputs=curve_inputs(data) if isinstance(model, NGCANO) else None,
+        _curve_inputs=inputs,
     )
 
 

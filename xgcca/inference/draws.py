@@ -95,14 +95,13 @@ class Resampler:
 class Shuffler:
     """Reorders the rows of all blocks but one. Draw 0 is the observed order.
 
-    A row only takes the place of one that is present in the same blocks, so that the overlap
-    between blocks stays as it was.
+    With a response, the other blocks move as one: they may well agree among themselves. A row only
+    takes the place of one that is present in the same blocks, so that their overlap stays the same.
     """
 
     seed: int
-    n_blocks: int
-    fixed: int
-    """The block that stays in place: the response, or else the first."""
+    order_of_block: Array
+    """Which of a draw's orders each block takes. Order 0 leaves the rows in place."""
     exchange: str
     pools: Array
     """For each unit, the pool within which it moves."""
@@ -115,12 +114,13 @@ class Shuffler:
         masks = [to_host(has) > 0 for has in data.present or () if has is not None]
         patterns = _codes(np.transpose(masks)) if masks else np.zeros(data.n_rows, np.intp)
         units, place, groups = np.arange(data.n_rows), np.zeros(data.n_rows, np.intp), data.groups
+        orders = np.arange(len(data.sources))
+        if data.schema.response is not None:
+            orders = np.where(orders == data.schema.response, 0, 1)
         if groups is None:
             if exchange != "auto":
                 raise ValueError(f"exchange={exchange!r} needs groups.")
-            return cls(
-                seed, len(data.sources), data.schema.response or 0, "rows", patterns, units, place
-            )
+            return cls(seed, orders, "rows", patterns, units, place)
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
         if exchange == "auto":
             exchange = "within" if _response_repeats(data, members) else "whole"
@@ -131,24 +131,22 @@ class Shuffler:
             pools = np.array([kinds.setdefault(patterns[m].tobytes(), len(kinds)) for m in members])
             place[np.concatenate(members)] = np.concatenate([np.arange(len(m)) for m in members])
             units = groups
-        _refuse_few_arrangements(pools, len(data.sources), exchange)
-        return cls(
-            seed, len(data.sources), data.schema.response or 0, exchange, pools, units, place
-        )
+        _refuse_few_arrangements(pools, orders.max(), exchange)
+        return cls(seed, orders, exchange, pools, units, place)
 
     def draw(self, draws: range) -> Array:
         """Row orders (S, blocks, n)."""
         n_units = len(self.pools)
-        keys = np.tile(np.arange(n_units) / n_units, (len(draws), self.n_blocks, 1))
+        keys = np.tile(np.arange(n_units) / n_units, (len(draws), self.order_of_block.max() + 1, 1))
         for member, draw in enumerate(draws):
             if draw:
                 np.random.default_rng([self.seed, draw]).random(out=keys[member, 1:])
-        keys = np.roll(keys, self.fixed, axis=1)
         slots = np.argsort(np.argsort(self.pools, kind="stable"))
         replacements = np.argsort(self.pools + keys, axis=-1)[..., slots]
         by_unit, sizes = np.argsort(self.unit_of_row, kind="stable"), np.bincount(self.unit_of_row)
         starts = np.cumsum(sizes) - sizes
-        return np.take(by_unit, starts[replacements[..., self.unit_of_row]] + self.place)
+        orders = np.take(by_unit, starts[replacements[..., self.unit_of_row]] + self.place)
+        return np.take(orders, self.order_of_block, axis=1)
 
 
 def _codes(rows: Array) -> Array:
@@ -164,9 +162,9 @@ def _response_repeats(data: Dataset, members: list[Array]) -> bool:
     return len({values[rows].tobytes() for rows in members}) == len(sizes) < len(members)
 
 
-def _refuse_few_arrangements(pools: Array, n_blocks: int, exchange: str) -> None:
-    logarithm = sum(lgamma(size + 1) for size in np.bincount(pools)) * (n_blocks - 1)
-    if n_blocks > 1 and logarithm < log(_LEAST_ARRANGEMENTS):
+def _refuse_few_arrangements(pools: Array, n_orders: int, exchange: str) -> None:
+    logarithm = sum(lgamma(size + 1) for size in np.bincount(pools)) * n_orders
+    if n_orders and logarithm < log(_LEAST_ARRANGEMENTS):
         advice = {
             "whole": "Only groups of the same size can change places. If the rows of a group are "
             'exchangeable, as those of one site may be, use exchange="within".',

@@ -19,11 +19,15 @@ from xgcca.prediction.base import Predictor
 _READING = ("backend", "dtype", "levels", "missing", "response")
 
 
-def candidate_settings(model: Any, grid: Any, data: Dataset) -> list[dict[str, Any]]:
-    """Every combination, as arguments for the model's `set_params`."""
+def as_grids(grid: Any) -> list[Any]:
     grids = [grid] if isinstance(grid, Mapping) else grid
     if not isinstance(grids, list | tuple) or not all(isinstance(own, Mapping) for own in grids):
         raise TypeError("grid must be a dict from settings to lists of values, or a list of those.")
+    return list(grids)
+
+
+def candidate_settings(model: Any, grids: list[Any], data: Dataset) -> list[dict[str, Any]]:
+    """Every combination, as arguments for the model's `set_params`."""
     settings = list(ParameterGrid([dict(_entries(model, own, data)) for own in grids]))
     if not settings:
         raise ValueError("grid is empty. Give at least one setting and its values.")

@@ -150,9 +150,9 @@ def summarise_correlations(
     below = np.nanmedian(np.where(np.isnan(outside).all(axis=0), 0, fisher(sign * outside)), axis=0)
     pvalues = share_not_positive(held_out)
     lower = np.minimum(below + 2 * bias, centre - bias) - reach
-    lower = np.where(
-        pvalues > 1 - sampling.level, np.minimum(np.minimum(below - reach, lower), 0), lower
-    )
+    # Where the rows left out do not confirm the sign, the interval must allow for no correlation.
+    doubtful = np.sum(held_out <= 0, axis=0) > (1 - sampling.level) * np.sum(~np.isnan(held_out), 0)
+    lower = np.where(doubtful, np.minimum(below - reach, lower).clip(None, 0), lower)
     ends = sign * np.tanh([lower, np.maximum(centre - bias + reach, centre)])
     shift, spread = sampling.moments(_sums(np.nan_to_num(inside - estimate)))
     pairs = np.triu(~np.isnan(estimate), 1)

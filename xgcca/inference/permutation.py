@@ -12,7 +12,7 @@ import numpy as np
 
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.draws import Shuffler, seed_from
-from xgcca.inference.study import read_study
+from xgcca.inference.study import private_copy, read_data
 from xgcca.inference.tables import table_of
 from xgcca.inputs import Dataset
 from xgcca.linear.checks import one_of, whole_number
@@ -84,7 +84,7 @@ def permutation_test(
     blocks : list, dict or Blocks
         Blocks of shape (n, ...).
     y : array-like of shape (n,) or (n, q), optional
-        As for the model's `fit`.
+        As for the model's `fit`. A response is tested against the other blocks together.
     n_permutations : int, default=999
         The least p-value is 1 / (n_permutations + 1).
     groups : array-like of shape (n,), optional
@@ -110,7 +110,7 @@ def permutation_test(
     """
     count = whole_number(n_permutations, "n_permutations")
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
-    model, data = read_study(model, blocks, y, None, groups)
+    data, model = read_data(model, blocks, y, None, groups), private_copy(model)
     shuffler = Shuffler.of(data, seed, one_of(exchange, "exchange", EXCHANGES))
     # What a fit would refuse, or warn of, holds for its test too.
     model._fit_dataset(data)

@@ -11,10 +11,10 @@ from sklearn.base import clone
 
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.draws import Resampler, seed_from
-from xgcca.inference.study import read_study, resample
+from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inference.tables import objects, table_of, variable_labels
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
-from xgcca.inputs.categories import Indicators
+from xgcca.inputs.categories import Indicators, n_nominal_levels
 from xgcca.inputs.labelling import by_variable
 from xgcca.inputs.sources import map_rows
 from xgcca.linear.checks import as_list, number_within, whole_number
@@ -38,7 +38,8 @@ class StabilityResult:
     selected : per block, booleans (*variables,)
     model : estimator
         Refitted without sparsity on the selected variables. It still takes whole blocks: the other
-        variables stay in place and have no effect.
+        variables stay in place and have no effect. If too few are selected for a fit, only this
+        attribute raises an error.
     n_resamples, n_degenerate, n_unconverged, seed
         As in `BootstrapResult`.
 
@@ -51,13 +52,20 @@ class StabilityResult:
     ['block', 'variable', 'frequency', 'vip', 'selected']
     """
 
-    model: Any
     n_resamples: int
     n_degenerate: int
     n_unconverged: int
     seed: int
     _observed: Any = field(repr=False)
     _columns: list[dict[str, Array]] = field(repr=False)
+    _refit: Any = field(repr=False)
+    """The model, or why there is none."""
+
+    @property
+    def model(self) -> Any:
+        if isinstance(self._refit, str):
+            raise ValueError(f"The selected variables cannot be refitted. {self._refit}")
+        return self._refit
 
     @cached_property
     def frequencies(self) -> Any:
@@ -148,7 +156,7 @@ def stability_selection(
     if threshold is not None:
         number_within(threshold, "threshold", 0, 1)
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
-    observed, data = read_study(model, blocks, y, sample_weight, groups)
+    data, observed = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
     resampler, asked = Resampler.of(data, seed, stratify), _asked_counts(keep, data)
     observed._fit_dataset(data)
     with data.backend.activate():
@@ -162,15 +170,13 @@ def stability_selection(
         frequency, vip = tally.sums["chosen", block] / count, tally.sums["vip", block] / count
         selected = _largest(vip, size) if threshold is None else frequency >= threshold
         selected |= block == data.schema.response and asked[block] is None
-        if not selected.any():
-            raise ValueError(
-                f"No variable of {describe(data.schema, block)} reaches threshold={threshold}: the "
-                f"highest frequency is {frequency.max():.2f}. Lower it, or leave the block out."
-            )
         columns.append({"frequency": frequency, "vip": vip, "selected": selected})
-    refitted = _refitted(model, data, [own["selected"] for own in columns])
-    faults = (int(tally.sums[name]) for name in ("degenerate", "unconverged"))
-    return StabilityResult(refitted, count, next(faults), next(faults), seed, observed, columns)
+    try:
+        refit = _refitted(model, observed, data, [own["selected"] for own in columns])
+    except ValueError as refusal:
+        refit = str(refusal)
+    degenerate, unconverged = int(tally.sums["degenerate"]), int(tally.sums["unconverged"])
+    return StabilityResult(count, degenerate, unconverged, seed, observed, columns, refit)
 
 
 def _asked_counts(keep: Any, data: Dataset) -> list[int | None]:
@@ -236,8 +242,14 @@ def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) 
     return Tally({}, sums)
 
 
-def _refitted(model: Any, data: Dataset, selected: list[Array]) -> Any:
+def _refitted(model: Any, observed: Any, data: Dataset, selected: list[Array]) -> Any:
     """The model without sparsity, on data in which the other variables are constant."""
+    for block, own in enumerate(selected):
+        if not own.any():
+            raise ValueError(
+                f"No variable of {describe(data.schema, block)} reaches the threshold. Lower it, "
+                "or leave the block out."
+            )
     sources = tuple(
         source
         if own.all()
@@ -248,9 +260,21 @@ def _refitted(model: Any, data: Dataset, selected: list[Array]) -> Any:
     inner = result._multiblock() if isinstance(result, Predictor) else result
     if hasattr(inner, "sparsity"):
         inner.set_params(sparsity=None, n_nonzero=None)
+        counts = [scores.shape[1] for scores in observed._solution.scores]
+        room = [
+            count if j == data.schema.response else min(count, _rank(own, data.schema.blocks[j]))
+            for j, (count, own) in enumerate(zip(counts, selected, strict=False))
+        ]
+        if room != counts and not inner.superblock:
+            inner.n_components = room
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Constant columns")
         return result._fit_dataset(replace(data, sources=sources))
+
+
+def _rank(selected: Array, schema: BlockSchema) -> int:
+    """The most components that the selected variables can give."""
+    return sum(max(n_nominal_levels(schema, int(k)) - 1, 1) for k in np.flatnonzero(selected))
 
 
 def _blanked(selected: Array, chunk: Array) -> Array:

@@ -15,28 +15,29 @@ from xgcca.replicates import Replicates
 from xgcca_backends import Array, to_host
 
 
-def refuse_foreign(model: Any) -> None:
+def read_data(model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any) -> Dataset:
+    """The data as the model reads them."""
     if not isinstance(model, MultiblockEstimator | Predictor):
         raise TypeError(
             "model must be an xgcca estimator, such as RGCCA() or MultiblockClassifier(RGCCA()), "
             f"not {model!r}."
         )
+    data = model._read(blocks, y, sample_weight, groups)
+    is_fitted = isinstance(model, MultiblockEstimator) and model.__sklearn_is_fitted__()
+    if is_fitted and model._origin.outcome and not data.origin.outcome:
+        raise ValueError(
+            "This model was fitted with y, and would be another model without it. Pass y, and if "
+            "the model is part of a classifier or regressor, pass that in its place."
+        )
+    return data
 
 
 def private_copy(model: Any) -> Any:
     """An unfitted clone of the multiblock model, whose random starts are the same in every call."""
-    refuse_foreign(model)
     own = clone(model._multiblock() if isinstance(model, Predictor) else model)
     if isinstance(getattr(own, "random_state", None), np.random.Generator | np.random.RandomState):
         own.random_state = seed_from(own.random_state)
     return own
-
-
-def read_study(
-    model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any
-) -> tuple[Any, Dataset]:
-    """A private copy of the multiblock model, not yet fitted, and the data as it reads them."""
-    return private_copy(model), model._read(blocks, y, sample_weight, groups)
 
 
 def resample(

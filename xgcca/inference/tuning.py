@@ -22,9 +22,9 @@ from xgcca.inference.folds import (
     held_out_prediction,
     make_folds,
 )
-from xgcca.inference.grids import candidate_settings, configured, families
+from xgcca.inference.grids import as_grids, candidate_settings, configured, families
 from xgcca.inference.permutation import EXCHANGES, permuted_statistics, share_as_large
-from xgcca.inference.study import private_copy, refuse_foreign
+from xgcca.inference.study import private_copy, read_data
 from xgcca.inference.tables import objects, table_of
 from xgcca.inputs import Dataset
 from xgcca.inputs.messages import warn
@@ -131,11 +131,11 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
         """Score every candidate, and refit the best. Arguments as for the model's `fit`."""
-        refuse_foreign(self.model)
+        grids = as_grids(self.grid)
         schedule = Schedule(self.n_jobs, self.batch_size, self.progress)
         method = one_of(self.method, "method", ("cv", "permutation"))
-        data = self.model._read(blocks, y, sample_weight, groups)
-        settings = candidate_settings(self.model, self.grid, data)
+        data = read_data(self.model, blocks, y, sample_weight, groups)
+        settings = candidate_settings(self.model, grids, data)
         if method == "cv":
             verdict = self._by_folds(settings, data, self._folds(data, blocks, y), schedule)
         else:

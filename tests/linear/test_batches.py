@@ -9,8 +9,12 @@ from sklearn.base import clone
 import xgcca
 from xgcca_backends import to_host
 
-MATRICES = {"small": (40, (5, 8, 4)), "tall": (2500, (6, 5, 4)), "wide": (30, (4000, 60, 5))}
-TENSORS = {"small": (40, [(5, 4), (3, 4, 3), 5]), "wide": (30, [(70, 60), (4, 30, 30), 6])}
+MATRICES = {"small": (40, (5, 8, 4)), "tall": (9000, (6, 5, 4)), "wide": (30, (4000, 60, 5))}
+TENSORS = {
+    "tall": (5000, [(4, 3), (2, 3, 2), 5]),
+    "small": (40, [(5, 4), (3, 4, 3), 5]),
+    "wide": (30, [(70, 60), (4, 30, 30), 6]),
+}
 CASES = [
     *(
         pytest.param(model, layout, id=f"{name}-{size}")

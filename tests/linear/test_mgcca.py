@@ -252,7 +252,7 @@ def test_structure_recovers_the_band_and_profile_of_simulated_spectra():
     flat = [block.reshape(26, -1) for block in blocks]
     matrices = max(recovery(xgcca.RGCCA(scale=scale), flat) for scale in (False, True))
     tensors = recovery(xgcca.MGCCA(), blocks)
-    structured = recovery(xgcca.MGCCA(smoothness=(30, 0), sparsity=(0.35, 1)), blocks)
+    structured = recovery(xgcca.MGCCA(smoothness=(30, 0), sparsity=(0.5, 1)), blocks)
     assert matrices + 0.1 < tensors < structured - 0.03
 
 

@@ -65,6 +65,13 @@ class MGCCA(RGCCA):
     """
 
     _accepts_tensors = True
+    _batched_settings = (
+        *RGCCA._batched_settings,
+        "rank",
+        "orthogonal_mode",
+        "smoothness",
+        "nonnegative",
+    )
 
     def __init__(
         self,
@@ -101,12 +108,13 @@ class MGCCA(RGCCA):
 
     def _factors(self) -> list[tuple[list[Array], Array]]:
         schemas = (*self._schema.blocks, BlockSchema("superblock", (2,)))
-        return [
-            mode_factors(block.factors, weights, schema)
-            for block, weights, schema in zip(
-                self._solution.blocks, self._all_weights(), schemas, strict=False
-            )
-        ]
+        with self._on_own_device():
+            return [
+                mode_factors(block.factors, weights, schema)
+                for block, weights, schema in zip(
+                    self._solution.blocks, self._all_weights(), schemas, strict=False
+                )
+            ]
 
     @property
     def factors_(self) -> Any:

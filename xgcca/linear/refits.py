@@ -78,7 +78,7 @@ def permuted(data: Dataset, plan: Plan) -> Callable[[Array], Array]:
     with solving(data):
         prepared = prepare_rows(rows, plan.scalings)
         observed = stages(prepared.operators, plan.problem, row_view(rows, prepared, plan))
-        return partial(permuted_criteria, [stage.blocks for stage in observed], plan.problem)
+        return partial(permuted_criteria, list(observed), plan.problem)
 
 
 def _replicates(

@@ -17,7 +17,7 @@ from xgcca.replicates import Replicates
 from xgcca.solvers.linear.component import Optimum
 from xgcca.solvers.linear.fit import fit
 from xgcca.solvers.linear.scatter import Scatter
-from xgcca_backends import Array, namespace, read
+from xgcca_backends import Array, backend_of, namespace, read
 
 
 class RGCCA(LinearEstimator[Solution]):
@@ -164,7 +164,7 @@ class RGCCA(LinearEstimator[Solution]):
         """
         return cls(**named_method(name, arguments).fixed | arguments | {"method": name})
 
-    def _plan(self, data: Dataset) -> tuple[Dataset, Plan]:
+    def _plan(self, data: Dataset, scatter: Scatter | None = None) -> tuple[Dataset, Plan]:
         """The data with indicators, and what to solve on them."""
         blocks, response = data.schema.blocks, data.schema.response
         if self.method in SECOND_IS_RESPONSE and len(blocks) == 2:
@@ -174,10 +174,11 @@ class RGCCA(LinearEstimator[Solution]):
             for column in range(blocks[response].shape[0])
         )
         data = with_indicators(data)
-        return data, plan(vars(self), data, is_classes)
+        n_rows = data.n_rows if scatter is None else int(max(read(scatter.n_rows)[0]))
+        return data, plan(vars(self), data, is_classes, n_rows)
 
     def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
-        data, plan = self._plan(data)
+        data, plan = self._plan(data, scatter)
         if scatter is not None and any(
             s.tau is None for specs in plan.problem.specs for s in specs
         ):
@@ -211,7 +212,8 @@ class RGCCA(LinearEstimator[Solution]):
         own = self._solution.score_map.blocks[block]
         xp = namespace(own.weights)
         used = [w for w in (own.weights, own.superblock_weights) if w is not None]
-        return xp.all(xp.concat(used, axis=1) * own.standardiser.scale == 0, axis=(0, 1))
+        with self._on_own_device():
+            return xp.all(xp.concat(used, axis=1) * own.standardiser.scale == 0, axis=(0, 1))
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
@@ -336,7 +338,10 @@ class RGCCA(LinearEstimator[Solution]):
 
 def _side_by_side(parts: list[Any]) -> list[Array]:
     """The superblock's array, in a list that is empty if there is no superblock."""
-    return [] if parts[0] is None else [namespace(parts[0]).concat(parts, axis=-1)]
+    if parts[0] is None:
+        return []
+    with backend_of(parts[0]).activate():
+        return [namespace(parts[0]).concat(parts, axis=-1)]
 
 
 def _rank_in_words(block: BlockSolution) -> str:

@@ -14,7 +14,7 @@ from xgcca.linear.design import connection_of, scheme_of
 from xgcca.linear.methods import SECOND_IS_RESPONSE, Method, named_method
 from xgcca.linear.modes import ModeSettings, mode_index, mode_specs, real_modes, supplied_metrics
 from xgcca.solvers.linear.preprocessing import Scaling
-from xgcca.solvers.linear.problem import BlockSpec, Problem
+from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
 
 # Sparse and tensor fits have local optima. So many starts cost under three times one.
 DEFAULT_STARTS = 4
@@ -86,7 +86,7 @@ class _Blocks:
         )
 
 
-def plan(settings: dict[str, Any], data: Dataset, is_classes: bool) -> Plan:
+def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int) -> Plan:
     """Check every setting. `is_classes` tells whether the response, if any, is categorical."""
     superblock = bool(one_of(settings["superblock"], "superblock", (False, True)))
     blocks = _Blocks(data, superblock)
@@ -97,6 +97,10 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool) -> Plan:
     )
     _check_deflation(deflation, blocks)
     counts = _component_counts(settings["n_components"], blocks, response)
+    if max(counts) > (width := sum(prod(block.shape) for block in data.schema.blocks)):
+        raise ValueError(
+            f"n_components is {max(counts)}, but all the blocks have rank {width} at most."
+        )
     classes = response if is_classes else None
     specs = _specs(settings, blocks, method, max(counts), classes, data)
     is_rugged = any(
@@ -116,7 +120,7 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool) -> Plan:
         (DEFAULT_STARTS if is_rugged else 1) if n_init is None else whole_number(n_init, "n_init"),
         seed_of(settings["random_state"]),
     )
-    _check_room(problem, blocks, data.n_rows)
+    _check_room(problem, blocks, n_rows)
     return Plan(problem, _scalings(settings, blocks, problem, data), blocks.all, classes)
 
 
@@ -330,11 +334,17 @@ def _scalings(
 
 def structure(candidate: Plan) -> tuple[Any, ...]:
     """Equal for candidates that can be members of one batch."""
+
+    def of_mode(mode: ModeSpec) -> tuple[Any, ...]:
+        return mode.l1_bound is None, mode.n_nonzero is None, mode.nonnegative, mode.smoothness
+
     return tuple(
         (
             spec.tau is None,
             spec.tau == (0.0,),
-            *((m.l1_bound is None, m.n_nonzero is None) for m in spec.modes),
+            spec.rank,
+            spec.orthogonal_mode,
+            *map(of_mode, spec.modes),
         )
         for row in candidate.problem.specs
         for spec in row

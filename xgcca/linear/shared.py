@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from math import prod
 from typing import Any, Protocol, Self, TypeVar
@@ -215,6 +215,9 @@ class LinearEstimator(MultiblockEstimator[Solution]):
         )
         return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(widths))
 
+    def _on_own_device(self) -> AbstractContextManager[Any]:
+        return backend_of(self._solution.scores[0]).activate()
+
     def _constant_column_facts(self) -> list[tuple[str, ...]]:
         scales = [to_host(block.standardiser.scale) for block in self._solution.score_map.blocks]
         counts = [int((scale == 0).sum()) for scale in scales]
@@ -223,7 +226,8 @@ class LinearEstimator(MultiblockEstimator[Solution]):
     def _standardisers(self, part: Callable[[Any], Array]) -> Any:
         maps = self._solution.score_map.blocks
         shapes = [block.shape for block in self._schema.blocks]
-        values = [part(block.standardiser)[0, :] for block in maps]
+        with self._on_own_device():
+            values = [part(block.standardiser)[0, :] for block in maps]
         return self._per_block(
             [
                 self._plain(namespace(v).reshape(v, shape) if len(shape) > 1 else v)
@@ -247,5 +251,6 @@ class LinearEstimator(MultiblockEstimator[Solution]):
         blocks = self._schema.blocks
         values = rows[0, ...].mT
         if block < len(blocks) and len(blocks[block].shape) > 1:
-            values = namespace(values).reshape(values, (*blocks[block].shape, -1))
+            with self._on_own_device():
+                values = namespace(values).reshape(values, (*blocks[block].shape, -1))
         return self._by_variable(block, values)

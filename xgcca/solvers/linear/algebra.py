@@ -5,7 +5,7 @@ from dataclasses import is_dataclass
 from math import prod
 from typing import Any, TypeVar
 
-from xgcca_backends import Array, eigh, matmul, namespace
+from xgcca_backends import Array, backend_of, cholesky, eigh, matmul, namespace, read
 
 T = TypeVar("T")
 
@@ -63,6 +63,18 @@ def inverse_root(matrices: Array) -> Array:
     values, vectors = eigh(balance.mT * matrices * balance)
     scale = xp.sqrt(reciprocal(values, values > 1e-12 * matrices.shape[-1] ** 0.5))
     return scale[..., None] * vectors.mT * balance
+
+
+def shifted_factor(correlations: Array, epsilon: float) -> tuple[Array, float]:
+    """The Cholesky factor of a semi-definite matrix, with the least shift that rounding allows."""
+    backend = backend_of(correlations)
+    size = correlations.shape[-1]
+    shift = 4 * size * epsilon
+    while True:
+        factor, is_definite = cholesky(correlations + shift * backend.eye(size))
+        if read(backend.xp.all(is_definite)) or shift > 1:
+            return factor, shift
+        shift *= 30
 
 
 def polar(rows: Array) -> Array:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xgcca.solvers.integrator import integrate
-from xgcca.solvers.linear.algebra import join, norm, product, reciprocal
+from xgcca.solvers.linear.algebra import join, norm, reciprocal
 from xgcca.solvers.linear.kinds import Whitened
-from xgcca.solvers.linear.permutations import Order
+from xgcca.solvers.linear.orders import Order
 from xgcca.solvers.linear.preprocessing import Prepared
 from xgcca.solvers.linear.scoring import BlockMap, ScoreMap
 from xgcca.solvers.linear.signs import leading_sign
@@ -55,12 +55,14 @@ def carroll(
     prepared: Prepared, blocks: list[Whitened], block_weights: Sequence[float], n_components: int
 ) -> CarrollFit:
     """`block_weights` sum to 1."""
-    xp = namespace(blocks[0].basis)
-    eigenvalues, variates, rank = _integrate([b.basis for b in blocks], block_weights, n_components)
-    coordinates = [product(variates, block.basis.mT) for block in blocks]
+    xp = namespace(blocks[0].tau)
+    eigenvalues, variates, rank = _integrate(
+        [b.basis.matrix() for b in blocks], block_weights, n_components
+    )
+    coordinates = [block.basis.project(variates) for block in blocks]
     weights = [block.weights((own,)) for block, own in zip(blocks, coordinates, strict=True)]
     firsts = join(
-        [product(own[:, :1, :], b.basis) for b, own in zip(blocks, coordinates, strict=True)],
+        [b.basis.combine(own[:, :1, :]) for b, own in zip(blocks, coordinates, strict=True)],
         axis=1,
     )
     products = xp.abs(firsts @ firsts.mT)
@@ -128,37 +130,40 @@ def orthonormaliser(variates: Array, weights: Array | None) -> tuple[Array, Arra
 
 def stepwise_bases(
     blocks: list[Whitened], block_weights: Sequence[float], n_components: int
-) -> list[list[Array]]:
-    """For each component, the blocks after each has lost its own scores on the earlier ones."""
-    xp = namespace(blocks[0].basis)
+) -> list[tuple[list[Array], list[Array]]]:
+    """For each component, the blocks without their own earlier scores, and their new scores."""
+    xp = namespace(blocks[0].tau)
     steps = []
     for _ in range(n_components):
-        steps.append([block.basis for block in blocks])
-        variate = _integrate(steps[-1], block_weights, 1)[1]
-        deflated = []
+        bases = [block.basis.matrix() for block in blocks]
+        variate = _integrate(bases, block_weights, 1)[1]
+        deflated, scores = [], []
         for block in blocks:
-            coordinates = product(variate, block.basis.mT)
+            coordinates = block.basis.project(variate)
             # An exhausted block has only rounding error left, which must not become a score.
             coordinates = xp.where(norm(coordinates) > 1e-10, coordinates, 0.0)
-            score = product(coordinates, block.basis)
+            score = block.basis.combine(coordinates)
             deflated.append(block.without_own_score(score, block.weights((coordinates,))))
+            scores.append(score)
+        steps.append((bases, scores))
         blocks = deflated
     return steps
 
 
 def permuted_eigenvalues(
-    steps: list[list[Array]], block_weights: Sequence[float], rows: Array
+    steps: list[tuple[list[Array], list[Array]]], block_weights: Sequence[float], rows: Array
 ) -> Array:
     """(D, H): each step's leading eigenvalue, for row orders (D, blocks, n)."""
     xp = namespace(rows)
     orders = [Order.of(rows[:, j, :]) for j in range(rows.shape[1])]
     values = []
-    for bases in steps:
+    for bases, scores in steps:
         parts = zip(orders, bases, block_weights, strict=True)
         features = xp.concat(
             [order.apply(weight**0.5 * basis) for order, basis, weight in parts], axis=1
         )
         smaller = features if features.shape[1] > features.shape[2] else features.mT
         values.append(xp.linalg.eigvalsh(gram(smaller))[:, -1])
+        orders = [order.keeping(score) for order, score in zip(orders, scores, strict=True)]
     # Ties between exhausted steps must not be decided by rounding.
     return xp.round(xp.stack(values, axis=1) * 1e12) / 1e12

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from xgcca.solvers.linear.algebra import norm
-from xgcca.solvers.linear.kinds import Coefficients, Kind
+from xgcca.solvers.linear.kinds import Coefficients, Updater
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.starts import aligned_signs
 from xgcca.solvers.linear.sweeps import Ascent, Design, Iterate, ascend, choose
@@ -35,7 +35,11 @@ class Optimum:
 
 
 def maximise(
-    kinds: tuple[Kind, ...], targets: list[Array], problem: Problem, component: int, epsilon: float
+    kinds: tuple[Updater, ...],
+    targets: list[Array],
+    problem: Problem,
+    component: int,
+    epsilon: float,
 ) -> Optimum:
     """From each block's starting targets, (D, S, m)."""
     backend = backend_of(targets[0])
@@ -80,7 +84,7 @@ def maximise(
 
 
 def _start(
-    kinds: tuple[Kind, ...],
+    kinds: tuple[Updater, ...],
     targets: list[Array],
     problem: Problem,
     component: int,

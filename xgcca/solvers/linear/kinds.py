@@ -3,17 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeAlias
 
-from xgcca.solvers.linear.algebra import dot, product, reciprocal, unit
+from xgcca.solvers.linear.algebra import dot, reciprocal, unit
+from xgcca.solvers.linear.factored import Factored
 from xgcca.solvers.linear.operators import Operator
 from xgcca.solvers.linear.projections import Constraint
 from xgcca.solvers.linear.spectrum import Spectrum
-from xgcca_backends import Array, namespace
+from xgcca_backends import Array, namespace, read
 
 Coefficients: TypeAlias = tuple[Array, ...]
 """A kind's own description of its weights. Each array is (D, S, …)."""
 
 
-class Kind(Protocol):
+class Updater(Protocol):
     """What the sweep loop needs of a block."""
 
     @property
@@ -26,6 +27,14 @@ class Kind(Protocol):
     def update(self, target: Array, previous: Coefficients) -> tuple[Array, Coefficients]:
         """Feasible scores that fit the target at least as well as the previous ones."""
 
+
+class Kind(Protocol):
+    """A way to solve a block."""
+
+    @property
+    def updater(self) -> Updater:
+        """No more than the sweeps need, since it is copied as members finish."""
+
     def weights(self, coefficients: Coefficients) -> Array:
         """(D, S, p)."""
 
@@ -33,7 +42,7 @@ class Kind(Protocol):
 class _Memoryless:
     has_memory = False
 
-    def start(self: Kind, target: Array, seed: tuple[int, ...]) -> tuple[Array, Coefficients]:
+    def start(self: Updater, target: Array, seed: tuple[int, ...]) -> tuple[Array, Coefficients]:
         return self.update(target, ())
 
 
@@ -43,6 +52,10 @@ class Direct(_Memoryless):
 
     operator: Operator
     constraint: Constraint | None
+
+    @property
+    def updater(self) -> Self:
+        return self
 
     def update(self, target: Array, previous: Coefficients) -> tuple[Array, Coefficients]:
         gradient = self.operator.back(target)
@@ -54,12 +67,23 @@ class Direct(_Memoryless):
 
 
 @dataclass(frozen=True)
-class Whitened(_Memoryless):
+class Sphere(_Memoryless):
+    """Scores that are unit combinations of a basis."""
+
+    basis: Factored
+
+    def update(self, target: Array, previous: Coefficients) -> tuple[Array, Coefficients]:
+        coordinates = unit(self.basis.project(target))
+        return self.basis.combine(coordinates), (coordinates,)
+
+
+@dataclass(frozen=True)
+class Whitened:
     """Any τ, in coordinates u where the constraint a'Ma = 1 is u'u = 1."""
 
-    basis: Array
+    basis: Factored
     """(D, r, m): the score of each coordinate."""
-    directions: Array
+    directions: Factored
     """Its weights, in the form of the spectrum's."""
     spectrum: Spectrum
     tau: Array
@@ -72,14 +96,19 @@ class Whitened(_Memoryless):
         xp = namespace(tau)
         values = spectrum.values
         scale = reciprocal(xp.sqrt(tau + (1 - tau) * values * values), values > 0)
-        return cls(scale * spectrum.scores, scale * spectrum.directions, spectrum, tau)
+        return cls(
+            Factored.of(scale, spectrum.scores),
+            Factored.of(scale, spectrum.directions),
+            spectrum,
+            tau,
+        )
 
-    def update(self, target: Array, previous: Coefficients) -> tuple[Array, Coefficients]:
-        coordinates = unit(product(target, self.basis.mT))
-        return product(coordinates, self.basis), (coordinates,)
+    @property
+    def updater(self) -> Sphere:
+        return Sphere(self.basis)
 
     def weights(self, coefficients: Coefficients) -> Array:
-        weights = self.spectrum.weights(product(coefficients[0], self.directions))
+        weights = self.spectrum.weights(self.directions.combine(coefficients[0]))
         for earlier in self.removed:
             weights = weights - dot(weights, earlier) * earlier
         return weights
@@ -91,15 +120,16 @@ class Whitened(_Memoryless):
         """
         xp = namespace(score)
         score = unit(score)
-        overlap = product(score, self.basis.mT)
+        overlap = self.basis.project(score)
         remaining = 1 - (1 - self.tau) * dot(overlap, overlap)
         stretch = xp.sqrt(reciprocal(remaining, (self.tau > 0) & (remaining > 1e-8))) - 1
         axis = unit(overlap)
-        along = product(axis, self.basis)
-        length = dot(axis, overlap)
+        change = stretch * self.basis.combine(axis) - (1 + stretch) * dot(axis, overlap) * score
+        # With τ > 0 the weights avoid the null directions of their own accord.
+        is_free = read(xp.min(self.tau)) < 1e-6
         return replace(
             self,
-            basis=self.basis + axis.mT * (stretch * along - (1 + stretch) * length * score),
-            directions=self.directions + axis.mT * (stretch * product(axis, self.directions)),
-            removed=(*self.removed, unit(weights)),
+            basis=self.basis.plus(axis, change),
+            directions=self.directions.plus(axis, stretch * self.directions.combine(axis)),
+            removed=(*self.removed, unit(weights)) if is_free else (),
         )

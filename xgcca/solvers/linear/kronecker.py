@@ -82,6 +82,10 @@ class Kronecker:
         return replace(self, modes=tuple(modes), taken=taken)
 
     @property
+    def updater(self) -> Self:
+        return self
+
+    @property
     def is_exact(self) -> bool:
         return not self.spec.separable and self.spec.tau != (1.0,)
 
@@ -91,8 +95,8 @@ class Kronecker:
         roots = [mode.whitener for mode in self.modes]
         if all(root is None for root in roots):
             return None
-        inverses = [None if root is None else gram(root) for root in roots]
-        return partial(along_modes, shape=self.spec.shape, matrices=inverses)
+        shape, back = self.spec.shape, [None if root is None else root.mT for root in roots]
+        return lambda tensors: along_modes(along_modes(tensors, shape, roots), shape, back)
 
     @property
     def _is_free_matrix(self) -> bool:

@@ -56,10 +56,16 @@ class Mode:
         xp = backend.xp
         constraint = Constraint.of(spec, backend)
         if spec.smoothness > 0:
-            identity = backend.eye(spec.size)
-            differences = identity[1:, :] - identity[:-1, :]
-            base = identity[None, ...] if metric is None else metric
-            metric = base + spec.smoothness * (differences.mT @ differences)
+            roughness = spec.smoothness * _roughness(spec.size, backend)
+            if metric is None:
+                whitener = _cosine_whitener(spec.size, spec.smoothness, backend)
+                return cls(
+                    backend.eye(spec.size) + roughness,
+                    whitener,
+                    constraint,
+                    1 + 4 * spec.smoothness,
+                )
+            metric = metric + roughness
         if metric is None:
             return cls(constraint=constraint)
         factor, is_definite = cholesky(metric)
@@ -172,6 +178,25 @@ class Mode:
             previous, latest = latest, step(ahead, latest)
         before, after = (total(v, curvature(v) / 2 - gradient) for v in (first, latest))
         return xp.where(after <= before + 1e-14 * xp.abs(before), latest, first)
+
+
+def _roughness(size: int, backend: Backend) -> Array:
+    """(1, size, size): the quadratic form Σ (w[i+1] − w[i])²."""
+    xp = backend.xp
+    above = xp.eye(size, k=1, dtype=xp.float64, device=backend.device)
+    neighbours = above + above.mT
+    return (xp.sum(neighbours, axis=0) * backend.eye(size) - neighbours)[None, ...]
+
+
+def _cosine_whitener(size: int, smoothness: float, backend: Backend) -> Array:
+    """Of I + smoothness · roughness, whose eigenvectors are cosines."""
+    xp = backend.xp
+    steps = backend.arange(size, xp.float64)
+    angles = (xp.pi / size) * steps[:, None]
+    cosines = xp.cos(angles * (steps + 0.5))
+    return (cosines / (norm(cosines) * xp.sqrt(1 + smoothness * (2 - 2 * xp.cos(angles)))))[
+        None, ...
+    ]
 
 
 def _nearer_orthogonal(target: Array, current: Array) -> Array:

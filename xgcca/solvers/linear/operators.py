@@ -48,6 +48,11 @@ class Operator(ABC):
     def is_wide(self) -> bool:
         return self.width > self.n_scores
 
+    def facts(self) -> dict[str, Any]:
+        """The fields that another form of the same block shares."""
+        names = ("deviation", "noise", "free_rows", "n_scores", "epsilon")
+        return {name: getattr(self, name) for name in names}
+
     @property
     def deflates_exactly(self) -> bool:
         """Whether deflation is A − y'q and nothing more."""
@@ -219,7 +224,11 @@ class Implicit(Deflatable):
         return rows - self.removed_scores.mT[:, None, :, :] @ contraction(self.deflators)
 
     def _kernel(self) -> Array:
-        kernel = self.roots[:, :, None] * self.raw.kernel(self.scale) * self.roots[:, None, :]
+        kernel = (
+            self.roots[:, :, None]
+            * self.raw.kernel(self.scale, self.roots > 0)
+            * self.roots[:, None, :]
+        )
         scores, deflators = self.removed_scores, self.deflators
         images = self.raw.times(deflators * self.scale[:, None, :]) * self.roots[:, None, :]
         half = scores.mT @ (images - (deflators @ deflators.mT / 2) @ scores)

@@ -1,51 +1,31 @@
 """The criterion of each component after each block's rows are put in another order.
 
-Members of the batch share every factorisation: only the short score vectors are reordered.
+Members of the batch share every factorisation: only the score vectors are reordered.
+Tall blocks are instead reduced, for each order, to a root of their covariance.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
 
+from xgcca.solvers.linear.algebra import join, norm, select, shifted_factor, unit
 from xgcca.solvers.linear.component import maximise
-from xgcca.solvers.linear.kinds import Coefficients, Kind
-from xgcca.solvers.linear.operators import Operator, joined
+from xgcca.solvers.linear.factored import Factored
+from xgcca.solvers.linear.kinds import Coefficients, Direct, Sphere, Updater, Whitened
+from xgcca.solvers.linear.kronecker import Kronecker
+from xgcca.solvers.linear.operators import Operator, Stored, joined
+from xgcca.solvers.linear.orders import Order
 from xgcca.solvers.linear.problem import Problem
-from xgcca.solvers.linear.stages import Block, first_block
-from xgcca_backends import Array, backend_of, namespace
+from xgcca.solvers.linear.stages import Block, Stage, first_block
+from xgcca_backends import Array, backend_of, gram, namespace
+
+# Where one Gram product for each order is quicker than sweeps over all the rows.
+_TALL_CELLS = 1 << 17
+_TALL_WIDTH = 600
 
 
 @dataclass(frozen=True)
-class Order:
-    """Row i of the reordered block is row `rows[:, i]` of the original."""
-
-    rows: Array
-    """(D, n)."""
-    inverse: Array
-
-    @classmethod
-    def of(cls, rows: Array) -> Self:
-        return cls(rows, namespace(rows).argsort(rows, axis=1, stable=False))
-
-    def apply(self, scores: Array) -> Array:
-        return _gather(scores, self.rows)
-
-    def undo(self, scores: Array) -> Array:
-        return _gather(scores, self.inverse)
-
-
-def _gather(scores: Array, rows: Array) -> Array:
-    """Scores (D or 1, S, n) by rows (D, n), through one flat index, which is the fastest way."""
-    backend = backend_of(scores)
-    xp = backend.xp
-    held, count, n_rows = scores.shape
-    firsts = xp.reshape(backend.arange(held * count) * n_rows, (held, count, 1))
-    index = xp.reshape(firsts + rows[:, None, :], (-1,))
-    return xp.reshape(xp.take(xp.reshape(scores, (-1,)), index), (-1, count, n_rows))
-
-
-@dataclass(frozen=True)
-class ReorderedKind:
-    kind: Kind
+class Reordered:
+    kind: Updater
     order: Order
 
     @property
@@ -61,9 +41,6 @@ class ReorderedKind:
         scores, coefficients = self.kind.update(self.order.undo(target), previous)
         return self.order.apply(scores), coefficients
 
-    def weights(self, coefficients: Coefficients) -> Array:
-        return self.kind.weights(coefficients)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReorderedOperator(Operator):
@@ -76,15 +53,7 @@ class ReorderedOperator(Operator):
     def of(cls, part: Operator, order: Order) -> Self:
         # Blocks lose the same score to deflation, but in other orders it is not the same one.
         free_rows = part.free_rows * 0 + part.n_scores - 1
-        return cls(
-            part=part,
-            order=order,
-            deviation=part.deviation,
-            noise=part.noise,
-            free_rows=free_rows,
-            n_scores=part.n_scores,
-            epsilon=part.epsilon,
-        )
+        return cls(part=part, order=order, **part.facts() | {"free_rows": free_rows})
 
     def times(self, weights: Array) -> Array:
         return self.order.apply(self.part.times(weights))
@@ -102,23 +71,75 @@ class ReorderedOperator(Operator):
         return replace(self, part=self.part.rescaled(factors))
 
 
-def permuted_criteria(stages: list[tuple[Block, ...]], problem: Problem, rows: Array) -> Array:
+def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Array:
     """(D, H), from each observed stage's blocks and the row orders (D, blocks, n)."""
     xp = namespace(rows)
     # The criterion's error is the square of the scores'.
     problem = replace(problem, tol=problem.tol**0.5 / 3)
     orders = [Order.of(rows[:, j, :]) for j in range(problem.n_blocks)]
     criteria = []
-    for component, blocks in enumerate(stages):
-        pairs = list(zip(blocks, orders, strict=False))
-        kinds: list[Kind] = [ReorderedKind(block.kind, order) for block, order in pairs]
-        targets = [block.sketch.targets() for block, _ in pairs]
-        if problem.superblock:
-            whole = joined(tuple(ReorderedOperator.of(b.operator, order) for b, order in pairs))
-            spec = problem.specs[component][-1]
-            superblock = first_block(whole, spec, blocks[-1].tau, problem, problem.n_blocks)
-            kinds.append(superblock.kind)
-            targets.append(superblock.sketch.targets())
+    for component, stage in enumerate(stages):
+        blocks = stage.blocks
+        n_rows, width = rows.shape[2], sum(block.operator.width for block in blocks)
+        is_tall = width <= min(n_rows // 8, _TALL_WIDTH) and n_rows * width > _TALL_CELLS
+        if is_tall and not problem.superblock:
+            kinds, targets = _reduced(blocks, orders)
+        else:
+            kinds, targets = _reordered(blocks, orders, problem, component)
         epsilon = max(block.operator.epsilon for block in blocks)
         criteria.append(maximise(tuple(kinds), targets, problem, component, epsilon).criterion)
+        for j, deflator in enumerate(stage.deflators):
+            if deflator is not None:
+                common = problem.superblock and problem.deflation != "weights"
+                orders[j] = orders[j].keeping(stage.found[-1 if common else j].score)
     return xp.stack(criteria, axis=1)
+
+
+def _reordered(
+    blocks: tuple[Block, ...], orders: list[Order], problem: Problem, component: int
+) -> tuple[list[Updater], list[Array]]:
+    pairs = list(zip(blocks, orders, strict=False))
+    kinds: list[Updater] = [Reordered(block.kind.updater, order) for block, order in pairs]
+    targets = [block.sketch.targets() for block, _ in pairs]
+    if problem.superblock:
+        whole = joined(tuple(ReorderedOperator.of(b.operator, order) for b, order in pairs))
+        spec = problem.specs[component][-1]
+        superblock = first_block(whole, spec, blocks[-1].tau, problem, problem.n_blocks)
+        kinds.append(superblock.kind.updater)
+        targets.append(superblock.sketch.targets())
+    return kinds, targets
+
+
+def _reduced(blocks: tuple[Block, ...], orders: list[Order]) -> tuple[list[Updater], list[Array]]:
+    """Each block's columns and starting targets, as short vectors with the same inner products."""
+    backend = backend_of(orders[0].rows)
+    xp = backend.xp
+    columns = [
+        b.kind.basis.matrix() if isinstance(b.kind, Whitened) else b.operator.matrix().mT
+        for b in blocks
+    ]
+    vectors = [
+        join([own, b.sketch.targets()], axis=1) for own, b in zip(columns, blocks, strict=True)
+    ]
+    units, grams = list(map(unit, vectors)), []
+    for member in xp.unstack(backend.arange(orders[0].rows.shape[0])[:, None]):
+        moved = [select(order, member).apply(own) for order, own in zip(orders, units, strict=True)]
+        grams.append(gram(xp.concat(moved, axis=1).mT))
+    roots = shifted_factor(xp.concat(grams), 2.0**-52)[0] * join(list(map(norm, vectors)), axis=1)
+
+    kinds: list[Updater] = []
+    targets, start = [], 0
+    for block, own, both in zip(blocks, columns, vectors, strict=True):
+        middle, end = start + own.shape[1], start + both.shape[1]
+        kinds.append(_on_columns(block, roots[:, start:middle, :]))
+        targets.append(roots[:, middle:end, :])
+        start = end
+    return kinds, targets
+
+
+def _on_columns(block: Block, columns: Array) -> Updater:
+    if isinstance(block.kind, Whitened):
+        return Sphere(Factored(columns))
+    assert isinstance(block.kind, Direct | Kronecker)
+    operator = Stored(values=columns.mT, **block.operator.facts() | {"n_scores": columns.shape[2]})
+    return replace(block.kind, operator=operator)

@@ -15,6 +15,7 @@ from xgcca_backends import (
     gram,
     map_over_rows,
     namespace,
+    read,
     sum_over_rows,
 )
 
@@ -61,8 +62,12 @@ class RawRows(NamedTuple):
         rows = xp.moveaxis(xp.astype(rows, xp.float64, copy=False), 0, 2)
         return rows if self.is_far else rows - contraction(self.origin[None, None, :])
 
-    def kernel(self, scale: Array) -> Array:
-        """(D, n, n) for column scales (D, p): a pass over columns."""
+    def kernel(self, scale: Array, counts: Array) -> Array:
+        """(D, n, n) for column scales (D, p): a pass over columns.
+
+        It is right only for the rows (D, n) that `counts` marks: a fold or a bootstrap draw
+        leaves many out, and they are skipped.
+        """
         xp = self.backend.xp
         n_rows, slabs = self.source.shape[:2]
         sources = [
@@ -70,15 +75,28 @@ class RawRows(NamedTuple):
             xp.reshape(self.origin, (slabs, -1)),
             xp.moveaxis(xp.reshape(scale, (scale.shape[0], slabs, -1)), 1, 0),
         ]
+        counts = xp.broadcast_to(counts, (scale.shape[0], n_rows))
+        kept, rows = read(xp.max(xp.count_nonzero(counts, axis=1))), None
+        if kept < 0.9 * n_rows:
+            rows = xp.argsort(xp.astype(~counts, xp.int8), axis=1, stable=True)[:, :kept]
         cells = self.origin.shape[0] // slabs
         (kernel,) = sum_over_rows(
-            partial(_kernel, dtype=self.dtype),
+            partial(_kernel, dtype=self.dtype, kept=rows),
             sources,
             self.backend,
             row_bytes=16 * n_rows * cells,
             min_rows=max(2 * n_rows // cells, 1),
         )
-        return kernel
+        if rows is None:
+            return kernel
+        place = xp.cumulative_sum(xp.astype(counts, xp.int64), axis=1) - 1
+        places = xp.unstack(xp.where(counts, place, 0))
+        return xp.stack(
+            [
+                xp.take(xp.take(k, at, axis=0), at, axis=1)
+                for k, at in zip(xp.unstack(kernel), places, strict=False)
+            ]
+        )
 
     def summed(
         self, function: Callable[..., tuple[Array, ...]], aligned: list[Array], members: int
@@ -132,9 +150,19 @@ def _contracted(rows: Array, *, contraction: Contraction) -> tuple[Array]:
     return (namespace(rows).moveaxis(contraction(rows[None, ...]), 2, 0),)
 
 
-def _kernel(slabs: Array, origin: Array, scale: Array, *, dtype: str) -> tuple[Array]:
+def _kernel(
+    slabs: Array, origin: Array, scale: Array, *, dtype: str, kept: Array | None
+) -> tuple[Array]:
     xp = namespace(slabs)
     rows = shifted(xp.moveaxis(slabs, 0, 1), xp.reshape(origin, (-1,)), getattr(xp, dtype))
     scale = xp.astype(xp.reshape(xp.moveaxis(scale, 0, 1), (scale.shape[1], -1)), rows.dtype)
+    kernels = []
     # One member at a time: the product dwarfs the loop, and the scaled copy stays in cache.
-    return (xp.stack([gram((rows * member).mT) for member in xp.unstack(scale)]),)
+    for member in range(scale.shape[0]):
+        if kept is None:
+            scaled = rows * scale[member, :]
+        else:
+            scaled = xp.take(rows, kept[member, :], axis=0)
+            scaled *= scale[member, :]
+        kernels.append(gram(scaled.mT))
+    return (xp.stack(kernels),)

@@ -14,7 +14,7 @@ from itertools import accumulate
 from math import prod
 from typing import NamedTuple, Self
 
-from xgcca.solvers.linear.algebra import reciprocal
+from xgcca.solvers.linear.algebra import reciprocal, shifted_factor
 from xgcca.solvers.linear.spectrum import TRUSTED_POWER
 from xgcca.solvers.moments import Moments, from_sums, spread_rows, typical_row
 from xgcca_backends import (
@@ -161,13 +161,13 @@ class Scatter:
         )
         if is_sound:
             return factor.mT * lengths, 0.0
-        factor, shift = _shifted_factor(correlations, epsilon)
+        factor, shift = shifted_factor(correlations, epsilon)
         if is_covered or rows is None:
             return factor.mT * lengths, 3 * shift**0.5
         whitener = balance.mT * inverse(factor).mT
         function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
         (again,) = _over_rows(function, rows)
-        correction, last_shift = _shifted_factor(again + constants, EPSILON["float64"])
+        correction, last_shift = shifted_factor(again + constants, EPSILON["float64"])
         return (factor @ correction).mT * lengths, 3 * (shift * last_shift) ** 0.5
 
     def _centred(self, offset: Array) -> Array:
@@ -182,18 +182,6 @@ class Scatter:
             counts = xp.take(xp.take(counts, owner, axis=1), owner, axis=2)
         half = offset[:, :, None] * (sums - counts / 2 * offset[:, None, :])
         return self.products - half - half.mT
-
-
-def _shifted_factor(correlations: Array, epsilon: float) -> tuple[Array, float]:
-    """The Cholesky factor of a semi-definite matrix, with the least shift that rounding allows."""
-    backend = backend_of(correlations)
-    size = correlations.shape[-1]
-    shift = 4 * size * epsilon
-    while True:
-        factor, is_definite = cholesky(correlations + shift * backend.eye(size))
-        if read(backend.xp.all(is_definite)) or shift > 1:
-            return factor, shift
-        shift *= 30
 
 
 def _over_rows(function: partial[tuple[Array, ...]], rows: Rows) -> tuple[Array, ...]:

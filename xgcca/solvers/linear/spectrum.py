@@ -66,11 +66,13 @@ def spectrum(operator: Operator, least_tau: float, unit_free: bool = False) -> S
     floor = xp.maximum(block.epsilon**TRUSTED_POWER * top, 10 * _largest_square(block.noise))
     is_doubtful = exists & (squares < floor)
     if least_tau > 0:
-        is_doubtful &= ((1 - least_tau) * (floor - squares) > least_tau) | _hides_columns(block)
+        is_uncovered = (1 - least_tau) * (floor - squares) > least_tau
+        is_doubtful = is_doubtful & (is_uncovered | _hides_columns(block))
     if read(xp.any(is_doubtful)) or (unit_free and not block.is_wide and read(xp.any(~exists))):
         return _by_svd(block, balance)
     if block.is_wide:
-        exists &= squares > size * block.epsilon * top
+        # Blocks that lack different rows can exceed the bound, once a superblock joins them.
+        exists = squares > xp.where(exists, size * block.epsilon * top, floor)
         values = xp.sqrt(xp.where(exists, squares, 0.0))[..., None]
         return Spectrum(
             values, values * vectors.mT, reciprocal(values) * vectors.mT, block, balance

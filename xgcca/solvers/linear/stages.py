@@ -86,7 +86,9 @@ def stages(
                 blocks.append(_next_block(operator, tau, stage, problem, component, j))
         targets = [block.sketch.targets() for block in blocks]
         epsilon = max(operator.epsilon for operator in operators)
-        optimum = maximise(tuple(b.kind for b in blocks), targets, problem, component, epsilon)
+        optimum = maximise(
+            tuple(b.kind.updater for b in blocks), targets, problem, component, epsilon
+        )
         found = _found(blocks, optimum, problem, specs)
         weights = [own.weights for own in found]
         operators, deflators = deflate(

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Self
 
 from xgcca.solvers.linear.algebra import TINY, select
-from xgcca.solvers.linear.kinds import Coefficients, Kind
+from xgcca.solvers.linear.kinds import Coefficients, Updater
 from xgcca.solvers.linear.problem import Scheme
 from xgcca_backends import Array, backend_of, namespace, read
 
@@ -83,7 +83,7 @@ class Ascent:
 
 
 def ascend(
-    kinds: tuple[Kind, ...],
+    kinds: tuple[Updater, ...],
     design: Design,
     start: Ascent,
     tol: float,
@@ -137,7 +137,7 @@ def ascend(
     return _gather([*finished, (members, state)]), history
 
 
-def _sweep(kinds: tuple[Kind, ...], design: Design, current: Iterate) -> Iterate:
+def _sweep(kinds: tuple[Updater, ...], design: Design, current: Iterate) -> Iterate:
     scores = namespace(current.scores).asarray(current.scores, copy=True)
     derivative, stretch = design.scheme.derivative, design.stretch
     coefficients = []
@@ -161,7 +161,7 @@ def _length(scores: Array) -> Array:
 
 
 def _extrapolate(
-    kinds: tuple[Kind, ...], trail: tuple[Iterate, ...], reach: Array
+    kinds: tuple[Updater, ...], trail: tuple[Iterate, ...], reach: Array
 ) -> tuple[Iterate, Array]:
     """x + 2αr + α²v, for the first difference r, the second v and the stride α = ‖r‖/‖v‖."""
     xp = namespace(reach)

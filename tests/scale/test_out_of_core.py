@@ -143,7 +143,10 @@ def test_an_input_four_times_the_cap_on_memory(large_folder, name):
     # Each thread of the linear algebra library takes a buffer out of the cap.
     environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
     subprocess.run(
-        [sys.executable, "-c", CAPPED_FIT, name, large_folder], env=environment, check=True
+        [sys.executable, "-c", CAPPED_FIT, name, large_folder],
+        env=environment,
+        check=True,
+        timeout=600,
     )
 
     blocks = [np.load(large_folder / f"{number}.npy") for number in range(2)]

@@ -89,6 +89,16 @@ def test_twenty_thousand_variables():
         assert_legible(ax, ax.get_yticklabels())
 
 
+def test_the_largest_of_many_factors_are_named():
+    tensor, other = xgcca.datasets.make_multiway(20, [(20_000, 2), (3,)]).blocks.values()
+    genes = {"gene": [f"g{number}" for number in range(20_000)]}
+    model = xgcca.MGCCA().fit([xr.DataArray(tensor, genes, ["row", "gene", "time"]), other])
+    ax, factor = plot.factors(model), model.factors_[0]["gene"][:, 0].to_series()
+    named = {note.get_text(): note.xy[1] for note in ax.texts}
+    assert named == factor[factor.abs().nlargest(10).index].to_dict()
+    assert_legible(ax, ax.texts)
+
+
 def test_many_blocks():
     model = xgcca.RGCCA(2).fit(xgcca.datasets.make_linear(30, (2,) * 60).blocks)
     ax = plot.explained_variance(model)

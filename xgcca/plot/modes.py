@@ -19,6 +19,7 @@ from xgcca.plot.reading import (
     each_block,
     fitted,
     labelled,
+    largest,
     title,
 )
 from xgcca_backends import Array, to_host
@@ -26,7 +27,7 @@ from xgcca_backends import Array, to_host
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_DOTS = 60
+_MOST_DOTS, _MOST_TICKS, _NAMED_DOTS = 60, 25, 10
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -88,13 +89,14 @@ def factors(
     names = _shared_names(along)
     ax, tints = canvas.axes(ax), canvas.colours(len(keys))
     ax.axhline(0, color="0.85", linewidth=0.8, zorder=0)
+    earlier = len(ax.lines)
     for place, (name, tint) in enumerate(zip(keys, tints, strict=True)):
         x = np.array(along[name] if names is None else [names[label] for label in along[name]])
         for term, parts in enumerate(terms := curves[name].transpose(2, 0, 1)):
             shift = 0.6 * ((place + (term + 0.5) / len(terms)) / len(keys) - 0.5)
             _draw(ax, x if names is None else x + shift, parts, term, tint, joined=names is None)
     if names is not None:
-        canvas.name_ticks(ax.xaxis, len(names), list(names).__getitem__, 30)
+        canvas.name_ticks(ax.xaxis, len(names), list(names).__getitem__, _MOST_TICKS)
     elif all(isinstance(value, Integral) for own in along.values() for value in own):
         canvas.whole_ticks(ax.xaxis)
     elif not is_number(next(iter(along.values()))[0]):
@@ -105,6 +107,11 @@ def factors(
     quantity = f"factor, component {component}"
     is_bootstrap = isinstance(source, BootstrapResult)
     ax.set_ylabel(canvas.with_level(quantity, source.level) if is_bootstrap else quantity)
+    if names is not None and len(names) > _MOST_TICKS:
+        # The axis skips names, so the largest factors get theirs beside them.
+        points = np.vstack([line.get_xydata() for line in ax.lines[earlier:]])
+        points, listed = points[largest(abs(points[:, 1]), _NAMED_DOTS)], list(names)
+        canvas.name_points(ax, points, [listed[round(x)] for x in points[:, 0]])
     return ax
 
 

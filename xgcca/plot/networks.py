@@ -258,7 +258,7 @@ def _surface(
         ax.text2D(0, 0.92, quantity, transform=ax.transAxes)
         ax.set_box_aspect(None, zoom=0.9)
         ax.locator_params(nbins=4)
-        ax.zaxis.set_tick_params(pad=7)
+        ax.zaxis.set_tick_params(pad=12)
         # As in the paper: where the lines between categories are parallel, nothing interacts.
         for axis in range(2):
             for level in np.unique(marks[:, axis]):

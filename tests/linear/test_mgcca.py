@@ -17,6 +17,7 @@ from linear_cases import (
 )
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
+from sklearn.exceptions import ConvergenceWarning
 from tensorly.datasets import load_covid19_serology
 
 import xgcca
@@ -281,3 +282,14 @@ def test_the_covid_tensor_reaches_its_best_correlation_with_severity(random_stat
 def test_impossible_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         xgcca.MGCCA(**settings).fit(planted(np.random.default_rng(0), 30, [(5, 4), (6,)]))
+
+
+def test_a_second_component_with_no_optimum_is_explained():
+    """The best second weights are a limit of rank-one tensors that is itself of rank two."""
+    rng = np.random.default_rng(0)
+    tensor, (u, v), (s, t) = rng.standard_normal((200, 3, 3)), np.eye(3)[:2], np.eye(3)[:2]
+    patterns = [np.outer(u, s), np.outer(u, t) + np.outer(v, s)]
+    outcomes = np.einsum("ijk,hjk->ih", tensor, patterns) + rng.normal(0, [0.01, 0.1], (200, 2))
+    with pytest.warns(ConvergenceWarning, match="no optimum.*deflation='factors'"):
+        xgcca.MGCCA(2, tau=0, tol=1e-12, max_iter=200).fit([tensor, outcomes])
+    assert xgcca.MGCCA(2, tau=0, deflation="factors").fit([tensor, outcomes]).converged_

@@ -9,12 +9,13 @@ from xgcca.linear.shared import batch_scorer, has_constant_columns, rows_of, sol
 from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
 from xgcca.replicates import Replicates
 from xgcca.solvers.linear.fit import LinearFit, fit
+from xgcca.solvers.linear.operators import KERNEL_ROWS
 from xgcca.solvers.linear.permutations import permuted_criteria
 from xgcca.solvers.linear.preprocessing import Prepared, prepare, prepare_rows
 from xgcca.solvers.linear.scatter import Rows
 from xgcca.solvers.linear.scoring import ScoreMap
 from xgcca.solvers.linear.stages import RowView, stages
-from xgcca_backends import Array, namespace
+from xgcca_backends import Array, is_resident, namespace, take_rows, to_host
 
 
 def row_view(rows: Rows, prepared: Prepared, plan: Plan) -> RowView | None:
@@ -36,7 +37,7 @@ def reweighted(data: Dataset, plan: Plan, weights: Array, observed: ScoreMap | N
 
 def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     """The rows are reduced once. Candidates of one structure then form a batch."""
-    rows, groups = rows_of(data, weights[None, :]), dict[object, list[int]]()
+    rows, groups = _counted_only(rows_of(data, weights[None, :])), dict[object, list[int]]()
     for index, plan in enumerate(plans):
         groups.setdefault(structure(plan), []).append(index)
     scalings = [
@@ -68,6 +69,23 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
         estimates,
         ordered([part.converged for part in parts]),
         ordered([part.degenerate for part in parts]),
+    )
+
+
+def _counted_only(rows: Rows) -> Rows:
+    """A fold of short blocks is worth a copy: their cost grows faster than their rows."""
+    backend = rows.backend
+    in_memory = all(is_resident(source, backend) for source in rows.sources)
+    if (
+        not in_memory
+        or rows.present is not None
+        or rows.n_rows > min(sum(rows.widths), KERNEL_ROWS)
+    ):
+        return rows
+    kept = to_host(rows.weights)[0].nonzero()[0]
+    return rows._replace(
+        sources=[take_rows(source, kept, backend) for source in rows.sources],
+        weights=backend.xp.take(rows.weights, backend.asarray(kept), axis=1),
     )
 
 

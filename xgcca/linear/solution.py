@@ -156,9 +156,16 @@ def _check(fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset) -> boo
             )
     converged = read(fit.converged)[0]
     if not all(converged):
+        late, remedy = converged.index(False), "Raise max_iter or tol."
+        if any(
+            len(s.modes) > 1 and s.tau == (0.0,) and not s.separable for s in problem.specs[late]
+        ):
+            remedy += (
+                " With tau=0, a deflated tensor may have no optimum, and its weights then grow "
+                "without bound: raise tau a little, or use deflation='factors'."
+            )
         warn(
-            f"Component {converged.index(False) + 1} had not converged after max_iter="
-            f"{problem.max_iter} sweeps. Raise max_iter or tol.",
+            f"Component {late + 1} had not converged after max_iter={problem.max_iter} sweeps. {remedy}",
             ConvergenceWarning,
         )
     return all(converged)

@@ -1,0 +1,73 @@
+"""RGCCA, MGCCA and GCCA: time, peak memory and the criterion reached."""
+
+import numpy as np
+
+import xgcca
+from xgcca_backends import synchronize, to_host
+
+from . import workloads
+from .common import BACKENDS, fit_and_wait, on_backend
+
+
+def tall():
+    return workloads.linear(50_000, [200] * 3)
+
+
+def wide():
+    return workloads.linear(200, [15_000, 2000, 500])
+
+
+def raman():
+    return workloads.multiway(26, [(751, 7)] * 5)
+
+
+def eeg():
+    return workloads.multiway(500, [(200, 64)] * 3)
+
+
+CASES = {
+    "tall": (tall, xgcca.RGCCA(3, tau=0.5)),
+    "tall-gcca": (tall, xgcca.GCCA(3, tau=0.5)),
+    "wide": (wide, xgcca.RGCCA(2, tau=0.5)),
+    "sparse": (wide, xgcca.RGCCA(2, sparsity=0.2, n_init=1)),
+    "small": (lambda: workloads.linear(100, [10, 20, 5]), xgcca.RGCCA(2, tau=0.5)),
+    "raman": (raman, xgcca.MGCCA(2, n_init=1)),
+    "raman-smooth": (raman, xgcca.MGCCA(smoothness=(30, 0), sparsity=(0.5, 1), n_init=1)),
+    "eeg-separable": (eeg, xgcca.MGCCA(2, tau=0.5, metric="separable", n_init=1)),
+    "eeg-exact": (eeg, xgcca.MGCCA(2, tau=0.5, n_init=1)),
+}
+
+
+class Fit:
+    params = (list(CASES), BACKENDS)
+    param_names = ("case", "backend")
+
+    def setup(self, case, backend):
+        on_backend([], backend)
+        make, self.model = CASES[case]
+        self.blocks = on_backend(make(), backend)
+
+    def time_fit(self, case, backend):
+        fit_and_wait(self.model, self.blocks)
+
+    def peakmem_fit(self, case, backend):
+        fit_and_wait(self.model, self.blocks)
+
+    def track_criterion(self, case, backend):
+        model = self.model.fit(self.blocks)
+        reached = model.eigenvalues_ if isinstance(model, xgcca.GCCA) else model.criterion_
+        return float(np.sum(to_host(reached)))
+
+
+class NewRows:
+    params = ([1, 1_000_000], BACKENDS)
+    param_names = ("rows", "backend")
+
+    def setup(self, rows, backend):
+        on_backend([], backend)
+        blocks = on_backend(workloads.linear(max(rows, 1000), [20] * 3), backend)
+        self.model = xgcca.RGCCA(2, tau=0.5).fit([block[:1000] for block in blocks])
+        self.blocks = [block[:rows] for block in blocks]
+
+    def time_transform(self, rows, backend):
+        synchronize(self.model.transform(self.blocks)[0])

@@ -13,7 +13,8 @@ SHAPES = {
     "wide superblock": (partial(MAKERS["RGCCA"], tau=1.0, superblock=True), (90,)),
     "wide GCCA": (partial(MAKERS["GCCA"], tau=0.5), (90,)),
     "tensor": (partial(MAKERS["MGCCA"], tau=0.5), (4, 3)),
-    "tensor, tau 0": (MAKERS["MGCCA"], (4, 3)),
+    # Deflated by scores, a tensor with tau 0 need not have a second optimum to compare.
+    "tensor, tau 0": (partial(MAKERS["MGCCA"], deflation="factors"), (4, 3)),
     "wide tensor": (partial(MAKERS["MGCCA"], tau=0.5), (10, 9)),
     "wide tensor, separable": (partial(MAKERS["MGCCA"], tau=0.5, metric="separable"), (10, 9)),
 }

@@ -285,11 +285,10 @@ def test_impossible_settings_are_refused(settings, message):
 
 
 def test_a_second_component_with_no_optimum_is_explained():
-    """The best second weights are a limit of rank-one tensors that is itself of rank two."""
-    rng = np.random.default_rng(0)
-    tensor, (u, v), (s, t) = rng.standard_normal((200, 3, 3)), np.eye(3)[:2], np.eye(3)[:2]
-    patterns = [np.outer(u, s), np.outer(u, t) + np.outer(v, s)]
-    outcomes = np.einsum("ijk,hjk->ih", tensor, patterns) + rng.normal(0, [0.01, 0.1], (200, 2))
+    """The second weights close in on the first and grow, because only their difference counts."""
+    blocks = planted(np.random.default_rng(8), 40, [(4, 3), (5,), (3,)], strength=0.5)
+    model = xgcca.MGCCA(2, tau=0, deflation="weights", tol=1e-12, max_iter=300)
     with pytest.warns(ConvergenceWarning, match="no optimum.*deflation='factors'"):
-        xgcca.MGCCA(2, tau=0, tol=1e-12, max_iter=200).fit([tensor, outcomes])
-    assert xgcca.MGCCA(2, tau=0, deflation="factors").fit([tensor, outcomes]).converged_
+        model.fit(blocks)
+    assert_parallel(*unfolded(model.weights_[0]).T, tolerance=0.1)
+    assert model.set_params(deflation="factors").fit(blocks).converged_

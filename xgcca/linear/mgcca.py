@@ -104,7 +104,7 @@ class MGCCA(RGCCA):
         missing: Missing = "raise",
     ) -> None:
         # scikit-learn needs each argument in the signature, and stored under its own name.
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def _factors(self) -> list[tuple[list[Array], Array]]:
         schemas = (*self._schema.blocks, BlockSchema("superblock", (2,)))

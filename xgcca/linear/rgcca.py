@@ -1,6 +1,7 @@
 """Regularized generalized canonical correlation analysis."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -162,7 +163,8 @@ class RGCCA(LinearEstimator[Solution]):
         >>> xgcca.RGCCA.from_method("mfa", n_components=2).scale_block
         'lambda1'
         """
-        return cls(**named_method(name, arguments).fixed | arguments | {"method": name})
+        settings: dict[str, Any] = named_method(name, arguments).fixed | arguments
+        return cls(**deepcopy(settings), method=name)
 
     def _plan(self, data: Dataset, scatter: Scatter | None = None) -> tuple[Dataset, Plan]:
         """The data with indicators, and what to solve on them."""
@@ -175,7 +177,7 @@ class RGCCA(LinearEstimator[Solution]):
         )
         data = with_indicators(data)
         n_rows = data.n_rows if scatter is None else int(max(read(scatter.n_rows)[0]))
-        return data, plan(vars(self), data, is_classes, n_rows)
+        return data, plan(self.__dict__, data, is_classes, n_rows)
 
     def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
         data, plan = self._plan(data, scatter)

@@ -165,7 +165,8 @@ def _check(fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset) -> boo
                 "without bound: raise tau a little, or use deflation='factors'."
             )
         warn(
-            f"Component {late + 1} had not converged after max_iter={problem.max_iter} sweeps. {remedy}",
+            f"Component {late + 1} had not converged after max_iter={problem.max_iter} sweeps. "
+            + remedy,
             ConvergenceWarning,
         )
     return all(converged)

@@ -10,7 +10,7 @@ from xgcca.solvers.linear.sweeps import Ascent, Design, Iterate, ascend, choose
 from xgcca_backends import Array, backend_of, namespace
 
 # Starts race to this tolerance, which tells their optima apart; only the winner goes on.
-_RACE_TOL = 1e-3
+_RACE_TOL = 5e-3
 _SAME_OPTIMUM = 0.99
 
 

@@ -88,10 +88,10 @@ def fit(
     return LinearFit(
         tuple(blocks),
         _score_map(prepared, problem, [block.weights for block in blocks], deflators),
-        *(
-            xp.stack([getattr(optimum, name) for optimum in optima], axis=1)
-            for name in ("criterion", "converged", "is_alone", "n_agreeing")
-        ),
+        xp.stack([optimum.criterion for optimum in optima], axis=1),
+        xp.stack([optimum.converged for optimum in optima], axis=1),
+        xp.stack([optimum.is_alone for optimum in optima], axis=1),
+        xp.stack([optimum.n_agreeing for optimum in optima], axis=1),
         tuple(optimum.n_sweeps for optimum in optima),
         tuple(optimum.history for optimum in optima),
     )

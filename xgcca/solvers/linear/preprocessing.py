@@ -130,7 +130,7 @@ def prepare_rows(rows: Rows, scalings: Sequence[Scaling], n_candidates: int = 1)
         else:
             operator = _implicit(source, block, roots, rows, facts)
         blocks.append(block.finished(operator))
-    return Prepared(*zip(*blocks, strict=True), is_reduced=False)  # type: ignore[call-overload]
+    return _prepared(blocks, is_reduced=False)
 
 
 def prepare_scatter(scatter: Scatter, scalings: Sequence[Scaling], rows: Rows | None) -> Prepared:
@@ -155,7 +155,12 @@ def prepare_scatter(scatter: Scatter, scalings: Sequence[Scaling], rows: Rows | 
             **block.facts(is_single, scatter.n_rows[:, k : k + 1], error),
         )
         finished.append(block.finished(operator))
-    return Prepared(*zip(*finished, strict=True), is_reduced=True)  # type: ignore[call-overload]
+    return _prepared(finished, is_reduced=True)
+
+
+def _prepared(blocks: list[tuple[Deflatable, Standardiser, Array]], is_reduced: bool) -> Prepared:
+    operators, standardisers, divisors = zip(*blocks, strict=True)
+    return Prepared(operators, standardisers, divisors, is_reduced)
 
 
 @dataclass(frozen=True)

@@ -157,11 +157,15 @@ CASES = {
     "later-rgcca": (partial(rejections, RGCCA(3, tau=0.5), 50, [200, 100], [1]), 600),
     "later-sparse": (partial(rejections, RGCCA(3, sparsity=0.6, n_init=1), 50, [30, 30], [1]), 500),
     "later-mgcca": (partial(rejections, MGCCA(3, n_init=1), 50, _TENSORS, [2]), 500),
-    "later-ngcano": (partial(rejections, _NETWORK(3), 60, [6, 6], [2]), 200),
+    "later-ngcano": (partial(rejections, _NETWORK(3), 60, [6, 6], [2]), 600),
     "cover-cca": (partial(coverage, RGCCA(tau=0), 200, [6, 6], [1], quantities=_BOTH), 1000),
     "cover-rgcca": (partial(coverage, RGCCA(2), 200, [9, 9], [1.5, 0.8], quantities=_BOTH), 500),
     "cover-gcca": (partial(coverage, GCCA(1), 200, [6, 6, 6], [1], quantities=["loadings"]), 500),
-    "cover-sparse": (partial(coverage, _SPARSE, 100, [15, 15], [1], quantities=_BOTH), 400),
+    "cover-sparse": (
+        partial(coverage, RGCCA(n_nonzero=5, n_init=1), 100, [15, 15], [1], quantities=_BOTH),
+        400,
+    ),
+    "cover-sparse-tied": (partial(coverage, _SPARSE, 100, [15, 15], [1], quantities=_BOTH), 400),
     "cover-mgcca": (
         partial(coverage, MGCCA(n_init=1), 150, _TENSORS, [1], quantities=["factors", *_BOTH]),
         300,

@@ -146,7 +146,8 @@ def summarise_correlations(
     centre = fisher(sign * estimate)
     deviations = np.nan_to_num(fisher(sign * inside) - centre)
     bias, error = sampling.moments(_sums(deviations))
-    bias, reach = np.clip(bias, -error, error), sampling.reach * error
+    bias = np.clip(bias, -error, error)
+    reach = sampling.reach * np.hypot(bias, error)
     below = np.nanmedian(np.where(np.isnan(outside).all(axis=0), 0, fisher(sign * outside)), axis=0)
     pvalues = share_not_positive(held_out)
     lower = np.minimum(below + 2 * bias, centre - bias) - reach

@@ -81,6 +81,21 @@ def test_copies_of_a_row_stay_together():
     assert xgcca.NGCANO().fit(blocks).validation_.held_out < 0.2
 
 
+def test_survey_weights_do_not_spread_a_respondent_over_the_folds():
+    rng = np.random.default_rng(0)
+    answers, weights = list(rng.integers(0, 10, (4, 200, 1))), rng.uniform(50, 500, 200)
+    report = xgcca.NGCANO(levels="nominal").fit(answers, sample_weight=weights).validation_
+    assert report.held_out < 0.1 < 0.2 < report.training
+
+
+def test_a_row_that_takes_a_component_is_named():
+    blocks = curved()
+    for block in blocks:
+        block[7] = 50.0
+    with pytest.warns(UserWarning, match="position 7 .* component 1"):
+        xgcca.NGCANO().fit(blocks)
+
+
 def test_a_given_penalty_stays_beside_an_automatic_one():
     model = xgcca.NGCANO(hidden=4, penalty={1: 0.005}).fit(curved())
     assert model.penalty_[1] == 0.005

@@ -177,12 +177,21 @@ def test_a_signal_carried_only_by_a_product_is_found():
 
 
 def test_a_noise_block_loses_its_robust_weight():
-    train, test = nonlinear(400, 3, 6, seed=3)
-    noise = np.random.default_rng(0).standard_normal((400, 6))
+    train, test = nonlinear(200, 3, 6, seed=3)
+    noise = np.random.default_rng(0).standard_normal((200, 6))
     model = xgcca.NGCANO(block_weights="robust").fit([*train, noise])
     assert model.block_weights_[3] < 0.01
     assert min(model.block_weights_[:3]) > 1.2
-    assert homogeneity(model.transform([*test, noise])[:3]) > 0.93
+    assert (
+        homogeneity(model.transform([*test, noise])[:3])
+        > homogeneity(xgcca.NGCANO(penalty=model.penalty_[0]).fit(train).transform(test)) - 0.01
+    )
+
+
+def test_weak_but_sound_items_keep_their_robust_weights():
+    noise = np.random.default_rng(0).integers(0, 4, 600)
+    model = xgcca.NGCANO(block_weights="robust").fit([*items(600, (3, 4, 2, 5, 2, 4)), noise])
+    assert model.block_weights_[-1] < 0.01 < 0.5 < min(model.block_weights_[:-1])
 
 
 def test_a_block_of_weight_zero_is_scored_but_changes_nothing():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -109,16 +110,16 @@ def study_columns(data: Dataset, block: int, weights: Array | None) -> Columns:
     )
 
 
-def rows_in_play(weights: Array | None, n_rows: int) -> Array:
-    """The rows that carry weight in some member, as host indices."""
+def rows_in_play(weights: Array | None, n_rows: int) -> Any:
+    """The rows that carry weight in some member, as a range or host indices."""
     if weights is None:
-        return np.arange(n_rows)
+        return range(n_rows)
     return np.flatnonzero(to_host(namespace(weights).any(weights > 0, axis=0)))
 
 
 def _glimpse(source: Array, weights: Array | None) -> Array:
     """All rows of a small block, or some spread over a large one, on the host."""
-    rows = range(source.shape[0]) if weights is None else rows_in_play(weights, source.shape[0])
+    rows = rows_in_play(weights, source.shape[0])
     size = max(min(_GLIMPSE_ROWS, _GLIMPSE_CELLS // source.shape[1]), 64)
     return take_rows(source, np.asarray(rows[:: -(-len(rows) // size)]), HOST).astype(float)
 

@@ -208,7 +208,9 @@ class NGCANO(VariatesEstimator[Solution]):
 
     def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
         settings, terms = self._settings(data), self._terms(data)
-        return resampling.permuted_statistics(data, settings, terms, self._fit(data).scores)
+        solution = self._fit(data)
+        variates = common_variates(solution.scores, data.present, solution.shares)
+        return resampling.permuted_statistics(data, settings, terms, variates)
 
     def _member_bytes(self, data: Dataset) -> int:
         return resampling.refit_bytes(data, self._settings(data), self._terms(data))

@@ -11,9 +11,10 @@ from xgcca.ngcano.columns import Columns
 from xgcca.ngcano.networks import Module, extract_modules
 from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import assemble
+from xgcca.ngcano.robust import robust_shares
 from xgcca.ngcano.selection import Selection, select
 from xgcca.ngcano.settings import Settings
-from xgcca.ngcano.training import Batch, Parameters, settle_block_weights, train
+from xgcca.ngcano.training import Batch, Parameters, train
 from xgcca.solvers.network.loadings import input_loadings
 from xgcca.solvers.network.members import Progress, join, pick
 from xgcca.solvers.network.objective import Integrated, Problem, finish, solve_heads
@@ -55,11 +56,18 @@ def fit_members(
     if size < settings.n_components:
         raise too_many_components(settings.n_components, f"at most {size}")
     everyone = list(range(batch.decay.shape[0]))
-    if not any(block.automatic for block in terms[0]):
-        return [_fit(everyone, batch, None)], None
-    linear = _linear_batch(data, settings, rows, [b.columns for b in blueprints])
     flags = [[float(member[k].automatic) for k in batch.architecture.order] for member in terms]
     automatic = data.backend.asarray(flags)
+    if settings.robust:
+        batch = batch.with_shares(robust_shares(batch, automatic, data.groups))
+    if not any(flags[0]):
+        return [_fit(everyone, batch, None)], None
+    linear = _linear_batch(data, settings, rows, [b.columns for b in blueprints])
+    if linear is not None and settings.robust:
+        places = data.backend.asarray(
+            list(map(batch.architecture.order.index, linear.architecture.order))
+        )
+        linear = linear.with_shares(data.backend.xp.take(batch.layout.shares, places, axis=1))
     may_be_linear = all(widths is None for widths in settings.hidden) and all(
         block.automatic and not block.decay and block.form is None
         for member in terms
@@ -74,9 +82,7 @@ def fit_members(
         warm = pick(selection.parameters, members, data.backend)
         fits.append(_fit(members, batch.members(members), warm))
     if linear is not None and (members := np.flatnonzero(selection.linear).tolist()):
-        fits.append(
-            _fit(members, linear.members([m % linear.decay.shape[0] for m in members]), None)
-        )
+        fits.append(_fit(members, linear.members(members), None))
     return fits, selection
 
 
@@ -111,8 +117,6 @@ def _fit(members: list[int], batch: Batch, warm: Parameters | None) -> Fits:
     parameters = join(starts)
     if n_starts > 1:
         batch = batch.members(list(range(count)) * n_starts)
-    if settings.robust:
-        batch, parameters = settle_block_weights(batch, parameters)
     problem, parameters, progress = train(batch, parameters)
     if n_starts > 1:
         losses = to_host(solve_heads(problem, parameters).loss).reshape(n_starts, count)

@@ -10,6 +10,7 @@ from xgcca.ngcano.training import Batch, all_patterns
 from xgcca.solvers.network.objective import Network
 from xgcca_backends import Array, to_host
 
+_MOST_ROWS = 12_000
 _N_FOLDS = 4
 # Folds are used until this many distinct rows have been held out.
 _ENOUGH_HELD_OUT = 500
@@ -37,7 +38,15 @@ def host_weights(batch: Batch) -> Array:
     return np.ones((1, rows.n_rows)) if rows.weights is None else to_host(rows.weights)
 
 
-def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
+def sample_and_folds(batch: Batch, groups: Array | None) -> tuple[Array | slice, Batch, Folds]:
+    """All rows or a sample of them, the batch on those, and their folds."""
+    n_rows, most = batch.rows.n_rows, min(_MOST_ROWS, batch.most_sample_rows)
+    rows = slice(0, n_rows) if n_rows <= most else np.sort(batch.shuffled_rows(most))
+    sample = batch.on_rows(rows)
+    return rows, sample, _split_rows(sample, None if groups is None else groups[rows])
+
+
+def _split_rows(batch: Batch, groups: Array | None) -> Folds:
     """Split rows that are in memory.
 
     Rows are dealt out by their content, so their order is immaterial, and copies of a row (from a
@@ -45,20 +54,23 @@ def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
     equal rows taken for different individuals.
     """
     rng, n_rows = np.random.default_rng(batch.settings.seed), batch.rows.n_rows
-    weights = np.broadcast_to(host_weights(batch), (n_members, n_rows))
+    weights = np.broadcast_to(host_weights(batch), (batch.decay.shape[0], n_rows))
     keys = _content_keys(batch) if groups is None else rng.permutation(groups.max() + 1)[groups]
     repeats = groups is None and all_patterns(batch.architecture) is not None
-    units = np.zeros((n_members, n_rows), int)
-    counts = np.zeros((n_members, _N_FOLDS, n_rows))
+    if repeats and (weights % 1).any():
+        # Such weights are not counts: each row is one individual.
+        repeats, keys = False, rng.permutation(n_rows)
+    units = np.zeros(weights.shape, int)
+    counts = np.zeros((len(weights), _N_FOLDS, n_rows))
     for member, key in enumerate(np.broadcast_to(keys, weights.shape)):
         live = np.flatnonzero(weights[member])
         live = live[np.argsort(key[live])]
         units[member, live] = np.cumsum(np.diff(key[live], prepend=key[live[:1]]) > 1e-10)
         totals = np.bincount(units[member], weights[member])
         if repeats:
-            copies = np.rint(np.minimum(totals / weights[member, live].min(), 2.0**53)).astype(int)
-            dealt = np.random.default_rng(batch.settings.seed).multinomial(
-                copies, [1 / _N_FOLDS] * _N_FOLDS
+            dealer = np.random.default_rng(batch.settings.seed)
+            dealt = dealer.multinomial(
+                np.minimum(totals, 2.0**53).astype(int), [1 / _N_FOLDS] * _N_FOLDS
             )
         else:
             dealt = np.arange(len(totals))[:, None] % _N_FOLDS == np.arange(_N_FOLDS)
@@ -69,8 +81,8 @@ def split_rows(batch: Batch, groups: Array | None, n_members: int) -> Folds:
     n_units = counts.sum(axis=(1, 2))
     if n_units.min() < (2 if groups is not None else 2 * _N_FOLDS):
         raise ValueError(
-            f"penalty='auto' holds rows out, and there are only {n_units.min():.0f} "
-            f"{'distinct rows' if groups is None else 'group'}. Give penalty a number."
+            "penalty='auto' and block_weights='robust' hold rows out, and there are only "
+            f"{n_units.min():.0f} {'distinct rows' if groups is None else 'group'}. Give numbers."
         )
     wanted = np.ceil(_ENOUGH_HELD_OUT * _N_FOLDS / n_units)
     held_out *= (np.arange(_N_FOLDS) < wanted[:, None])[..., None]
@@ -130,6 +142,15 @@ def agreement(batch: Batch, network: Network, weights: Array) -> tuple[Array, Ar
     correlations = _ratio(products @ share, scale)
     influence = _ratio(products - correlations * squares, scale).mean(axis=1) * share[..., 0]
     return correlations.mean(axis=(1, 2)), influence
+
+
+def block_agreement(batch: Batch, network: Network, weights: Array) -> Array:
+    """(B, K): each block's correlation with the consensus of the others, over the components."""
+    standard, share, omega = _standard_outputs(batch, network, weights)
+    others = ((omega * standard).sum(axis=1, keepdims=True) - omega * standard) * (omega > 0)
+    pairs = [(standard, others), (standard, standard), (others, others)]
+    products, own, rest = ((a * b @ share[:, None]).sum(axis=(2, 3)) for a, b in pairs)
+    return _ratio(products, np.sqrt(own * rest))
 
 
 def kurtosis(batch: Batch, network: Network) -> Array:

@@ -107,11 +107,11 @@ class _Sweeps:
 
 
 def permuted_statistics(
-    data: Dataset, settings: Settings, terms: Sequence[Terms], scores: Sequence[Array]
+    data: Dataset, settings: Settings, terms: Sequence[Terms], variates: Array
 ) -> Callable[[Array], Array]:
     """Statistic h is the leading eigenvalue of one-output networks, trained from a fixed start.
 
-    Each block's inputs first lose the linear combinations that best give its observed `scores`
+    Each block's inputs first lose the linear combinations that best give the observed `variates`
     before h. Every order, the observed one too, gets the same short training under the same
     penalty, which keeps the test exact. So "auto" stands for a decay that depends on the number
     of rows alone.
@@ -133,8 +133,7 @@ def permuted_statistics(
     fixed = [replace(t, decay=t.decay + t.automatic / max(data.n_rows, 100)) for t in terms]
     batch = assemble(data, replace(settings, n_components=1), rows, blueprints, [fixed])
     piece = hold(batch.layout, batch.on_rows(slice(0, data.n_rows)).rows).piece
-    by_module = xp.stack([scores[block].mT for block in batch.architecture.order])[None, ...]
-    deflated = [_deflated(piece, by_module[..., :h, :]) for h in range(settings.n_components)]
+    deflated = [_deflated(piece, variates.mT[:h, :]) for h in range(settings.n_components)]
     return lambda orders: xp.stack(
         [_leading_eigenvalues(batch, inputs, backend.asarray(orders)) for inputs in deflated],
         axis=1,
@@ -164,21 +163,19 @@ def _as_nominal(data: Dataset, block: int, patterns: Array | None) -> Dataset:
     return replace(data, sources=tuple(sources), schema=replace(data.schema, blocks=tuple(blocks)))
 
 
-def _deflated(piece: Piece, scores: Array) -> tuple[Array, ...]:
-    """The inputs less the part that their module's `scores` (1, K, h, n) have in them.
+def _deflated(piece: Piece, variates: Array) -> tuple[Array, ...]:
+    """The inputs less their parts along each module's linear fit to the `variates` (h, n).
 
-    The scores are first made linear in the inputs. Else the remainder would be a curved function
-    of what was removed, from which a network could get it back.
+    Removing the module's own scores would leave a curved function of them, from which a network
+    could get them back.
     """
-    if not scores.shape[2]:
+    if not variates.shape[0]:
         return piece.inputs
     xp, deflated = piece.layout.backend.xp, []
-    for group, inputs, weights in zip(
-        piece.layout.groups, piece.inputs, piece.module_weights, strict=True
-    ):
-        values, own = (xp.astype(v, xp.float64) for v in (inputs, scores[:, group.span, ...]))
+    for inputs, weights in zip(piece.inputs, piece.module_weights, strict=True):
+        values = xp.astype(inputs, xp.float64)
         roots = 1.0 if weights is None else xp.sqrt(xp.astype(weights, xp.float64))
-        linear = (own * roots) @ xp.linalg.pinv(values * roots, rtol=1e-6) @ values
+        linear = (variates * roots) @ xp.linalg.pinv(values * roots, rtol=1e-6) @ values
         slopes = (values * roots) @ xp.linalg.pinv(linear * roots, rtol=1e-6)
         slopes[..., -1, :] = 0.0
         deflated.append(piece.cast(values - slopes @ linear))

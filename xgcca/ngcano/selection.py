@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xgcca.ngcano.columns import rows_in_play
 from xgcca.ngcano.holdout import (
     Folds,
     Trial,
@@ -12,7 +13,7 @@ from xgcca.ngcano.holdout import (
     host_weights,
     kurtosis,
     on_folds,
-    split_rows,
+    sample_and_folds,
     standard_error,
 )
 from xgcca.ngcano.training import (
@@ -20,13 +21,11 @@ from xgcca.ngcano.training import (
     Parameters,
     all_patterns,
     minimise,
-    settle_block_weights,
 )
 from xgcca.solvers.network.members import choose, pick
 from xgcca.solvers.network.objective import Network, solve_heads
 from xgcca_backends import Array, to_host
 
-_MOST_ROWS = 12_000
 _LADDER = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
 # Modules that span their few patterns can hardly overfit, so there a real decay must prove itself.
 _PATTERN_LADDER = (1e-6, 1e-3)
@@ -103,10 +102,7 @@ def select(
 ) -> Selection:
     """Choose the decay to add where `automatic` (B, K) is 1, and compare with `linear`."""
     n_members, n_rows = batch.decay.shape[0], batch.rows.n_rows
-    most = min(_MOST_ROWS, batch.most_sample_rows)
-    rows = slice(0, n_rows) if n_rows <= most else np.sort(batch.shuffled_rows(most))
-    sample = batch.on_rows(rows)
-    folds = split_rows(sample, None if groups is None else groups[rows], n_members)
+    rows, sample, folds = sample_and_folds(batch, groups)
     blueprints = batch.architecture.blueprints
     widest = max(blueprint.columns.with_ranks().coding.n_inputs for blueprint in blueprints)
     narrow = 2 * widest < (folds.n_units.min() if groups is None else sample.rows.n_rows)
@@ -118,16 +114,10 @@ def select(
         ladder = _PATTERN_LADDER
     else:
         ladder = _LADDER if narrow or widest < 64 else (1e-1, 3e-2, *_LADDER)
-    if batch.settings.robust:
-        # Candidates are comparable only under one set of block weights.
-        start = batch.architecture.start(batch.settings.seed, 0, range(n_members))
-        penalised = replace(sample, decay=sample.decay + ladder[1 % len(ladder)] * automatic)
-        sample = replace(sample, layout=settle_block_weights(penalised, start)[0].layout)
-        linear = linear and linear.with_shares_of(sample)
     strength, trial, network, path = _follow_path(sample, automatic, folds, ladder)
-    if sample.rows.n_rows == most:
+    if sample.rows.n_rows < n_rows:
         # A fixed prior on the weights is a decay in inverse proportion to the rows.
-        strength = strength * most / n_rows
+        strength = strength * sample.rows.n_rows / len(rows_in_play(batch.rows.weights, n_rows))
     is_linear, reference = np.zeros(n_members, bool), np.full(n_members, np.nan)
     linear = linear.on_rows(rows) if linear is not None and narrow else None
     if linear is not None:

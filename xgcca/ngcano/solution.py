@@ -67,6 +67,8 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution
         if held is not None:
             weights = held if weights is None else weights * held
         to_variates = orthonormaliser(common_variates(scores, data.present, shares), weights)
+    if selection is not None:
+        _report_lone_axis(data, common_variates(scores, data.present, shares))
     return Solution(
         scores,
         to_variates,
@@ -92,7 +94,7 @@ def _check(data: Dataset, fits: Fits, terms: Sequence[Terms]) -> None:
     if rank < settings.n_components:
         raise too_many_components(settings.n_components, rank)
     rows, decay = fits.batch.rows, fits.by_block(fits.batch.decay)[0]
-    n_rows = rows.n_rows if rows.weights is None else len(rows_in_play(rows.weights, rows.n_rows))
+    n_rows = len(rows_in_play(rows.weights, rows.n_rows))
     for block, span in enumerate(fits.by_block(result.ranks)[0]):
         if span >= n_rows - 1 and not decay[block] and terms[block].form is None:
             raise ValueError(
@@ -108,6 +110,20 @@ def _check(data: Dataset, fits: Fits, terms: Sequence[Terms]) -> None:
             f"NGCANO stopped at max_iter={settings.max_iter} before its loss settled. "
             "Raise max_iter or tol.",
             ConvergenceWarning,
+        )
+
+
+def _report_lone_axis(data: Dataset, variates: Array) -> None:
+    xp = data.backend.xp
+    squares = variates**2 if data.weights is None else variates**2 * data.weights[:, None]
+    parts = to_host(xp.max(squares, axis=0) / xp.sum(squares, axis=0))
+    if data.n_rows >= 50 and parts.max() > 0.5:
+        component = int(parts.argmax())
+        row = int(to_host(xp.argmax(squares[:, component])))
+        warn(
+            f"The row at position {row} is an outlier that several blocks share, and makes up "
+            f"{parts.max():.0%} of component {component + 1}. Check it, or give it a "
+            "sample_weight of 0."
         )
 
 

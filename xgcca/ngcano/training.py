@@ -1,4 +1,4 @@
-"""Running the solver on a batch: which rows it sees and when, and robust block weights."""
+"""Running the solver on a batch: which rows it sees and when."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from xgcca.ngcano.settings import Settings
 from xgcca.solvers.network.accelerated import Search, accelerate
 from xgcca.solvers.network.alternating import alternate
 from xgcca.solvers.network.members import SHARED, Progress, pick
-from xgcca.solvers.network.objective import Problem, finish
+from xgcca.solvers.network.objective import Problem
 from xgcca.solvers.network.samples import Held, Layout, Rows, Streamed, hold, tabulate
 from xgcca_backends import HOST, Array, free_memory, is_resident, take_rows
 
@@ -25,7 +25,6 @@ _FIRST_STALL = 3e-2
 # Samples that must be in memory have at most this many inputs, on any machine.
 _SAMPLE_CELLS = 1 << 23
 _MOST_TABLE_SIZE = 1024
-_ROBUST_ROUNDS, _ROBUST_ITERATIONS = 8, 5
 # A block without weight is still fitted to the variates, so that it has scores.
 LEAST_SHARE = 1e-9
 
@@ -47,11 +46,7 @@ class Batch:
     def members(self, members: Sequence[int]) -> "Batch":
         return pick(self, members, self.layout.backend)
 
-    def with_shares_of(self, other: "Batch") -> "Batch":
-        """The same fits under the block weights of other modules for the same blocks."""
-        backend, order = self.layout.backend, other.architecture.order
-        index = backend.asarray([order.index(block) for block in self.architecture.order])
-        shares = backend.xp.take(other.layout.shares, index, axis=1)
+    def with_shares(self, shares: Array) -> "Batch":
         return replace(self, layout=replace(self.layout, shares=shares))
 
     @property
@@ -173,30 +168,3 @@ def _stages(batch: Batch) -> list[Array]:
         return []
     rows = batch.shuffled_rows(min(batch.rows.n_rows // 2, _STAGES[-1]))
     return [np.sort(rows[:size]) for size in _STAGES if size <= len(rows)]
-
-
-def _reweighted(problem: Problem, parameters: Parameters) -> Layout:
-    """One round of iterative reweighting.
-
-    A block's shortfall is how far its explained share lies below the median block's, as a part
-    of that. Its weight is Tukey's bisquare of the shortfall, and vanishes at three quarters.
-    """
-    xp = problem.layout.backend.xp
-    explained = finish(problem, parameters).explained
-    median = xp.sort(explained, axis=1)[:, explained.shape[1] // 2, None]
-    shortfall = xp.where(explained < median, 1 - explained / xp.where(median > 0, median, 1.0), 0.0)
-    weights = xp.where(shortfall < 0.75, (1 - (shortfall / 0.75) ** 2) ** 2, 0.0) + LEAST_SHARE
-    shares = weights / xp.sum(weights, axis=1, keepdims=True)
-    return replace(problem.layout, shares=shares)
-
-
-def settle_block_weights(batch: Batch, start: Parameters) -> tuple[Batch, Parameters]:
-    """Alternate short runs of the solver with reweighting, on a sample if the rows are many."""
-    budgets, sample = [_ROBUST_ITERATIONS] * start[0].shape[0], batch
-    if batch.rows.n_rows > _STAGES[2]:
-        sample = batch.on_rows(np.sort(batch.shuffled_rows(_STAGES[2])))
-    for _ in range(_ROBUST_ROUNDS):
-        problem = sample.problem()
-        start = minimise(problem, start, batch.settings.algorithm, budgets, 0.0)[0]
-        sample = replace(sample, layout=_reweighted(problem, start))
-    return replace(batch, layout=sample.layout), start

@@ -160,8 +160,6 @@ class Integrated:
     network: Network
     eigenvalues: Array
     """(B, H)."""
-    explained: Array
-    """(B, K): the share of the variates that each module accounts for, less its head's penalty."""
     covariances: Array
     """(B, K·H, K·H): of all outputs, over the rows that two modules share."""
     ranks: Array
@@ -181,7 +179,7 @@ def finish(problem: Problem, parameters: Sequence[Array]) -> Integrated:
     Activations are collinear, and their cross-products square that. So a first pass whitens them
     roughly, and a second works in those coordinates.
     """
-    backend, xp = problem.layout.backend, problem.layout.backend.xp
+    xp = problem.layout.backend.xp
     rough = _whitenings(moments(problem, parameters), problem.ridges, 0.0)
     bases = []
     for whitening in rough:
@@ -191,16 +189,11 @@ def finish(problem: Problem, parameters: Sequence[Array]) -> Integrated:
     sums = moments(problem, parameters, bases)
     ridges = [b @ p.head @ b.mT for b, p in zip(bases, problem.penalties, strict=True)]
     whitenings = _whitenings(sums, ridges, _NOISE[problem.layout.dtype])
-    network, eigenvalues, coefficients = _integrate(problem, parameters, sums, whitenings)
-    explained = [
-        xp.sum(part * part, axis=(2, 3)) / xp.where(own[..., -1, -1] > 0, own[..., -1, -1], 1.0)
-        for part, own in zip(coefficients, sums.own, strict=True)
-    ]
+    network, eigenvalues = _integrate(problem, parameters, sums, whitenings)
     heads = tuple(head @ basis for head, basis in zip(network.heads, bases, strict=True))
     return Integrated(
         Network(network.parameters, heads, network.mixing, network.offsets, network.loss),
         eigenvalues,
-        backend.xp.concat(explained, axis=1) / problem.n_components,
         block_product(network.heads, block_product(network.heads, sums.joint).mT),
         xp.concat([xp.count_nonzero(xp.any(w != 0, axis=-1), axis=-1) for w in whitenings], axis=1),
     )
@@ -208,7 +201,7 @@ def finish(problem: Problem, parameters: Sequence[Array]) -> Integrated:
 
 def _integrate(
     problem: Problem, parameters: Sequence[Array], sums: Moments, whitenings: Sequence[Array]
-) -> tuple[Network, Array, list[Array]]:
+) -> tuple[Network, Array]:
     backend, xp = problem.layout.backend, problem.layout.backend.xp
     shapes = [(whitening.shape[1], whitening.shape[2]) for whitening in whitenings]
     feature_shares = stack_modules(
@@ -225,7 +218,7 @@ def _integrate(
     mixing = backend.eye(problem.n_components) / xp.where(values > 0, values, xp.inf)[..., None]
     loss = problem.n_components - xp.sum(values, axis=1) + hidden_penalty(problem, parameters)
     network = Network(tuple(parameters), heads, mixing, offsets(problem, sums, heads, mixing), loss)
-    return network, values, coefficients
+    return network, values
 
 
 def hidden_penalty(problem: Problem, parameters: Sequence[Array]) -> Array:

@@ -176,16 +176,15 @@ def test_a_signal_carried_only_by_a_product_is_found():
     assert xgcca.NGCANO(1).fit(train).score(test) > 0.9
 
 
-def test_a_noise_block_loses_its_robust_weight():
-    train, test = nonlinear(200, 3, 6, seed=3)
-    noise = np.random.default_rng(0).standard_normal((200, 6))
-    model = xgcca.NGCANO(block_weights="robust").fit([*train, noise])
+def test_a_noise_block_loses_its_robust_weight_and_its_influence():
+    blocks = curved(200, width=6, seed=3)
+    noisy = [*blocks, np.random.default_rng(0).standard_normal((200, 6))]
+    model = xgcca.NGCANO(block_weights="robust").fit(noisy)
     assert model.block_weights_[3] < 0.01
     assert min(model.block_weights_[:3]) > 1.2
-    assert (
-        homogeneity(model.transform([*test, noise])[:3])
-        > homogeneity(xgcca.NGCANO(penalty=model.penalty_[0]).fit(train).transform(test)) - 0.01
-    )
+    # A given penalty gives both fits one start, and so one local optimum.
+    clean = xgcca.NGCANO(penalty=3e-3).fit(blocks).variates_
+    assert recovery(model.set_params(penalty=3e-3).fit(noisy).variates_, clean) > 0.999
 
 
 def test_weak_but_sound_items_keep_their_robust_weights():

@@ -5,6 +5,7 @@ wavenumbers at 7 depths, at 5 times: five tensors of 26 × 751 × 7. No model is
 which.
 """
 
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -24,13 +25,15 @@ spectra = xgcca.Blocks(
 unfolded = xgcca.Blocks({time: x.reshape(len(x), -1) for time, x in study.blocks.items()})
 truth = np.outer(study.band, study.profile).ravel()
 
+# Horst's scheme asks for positive correlations, so the five times share one sign and overlay.
+mgcca = partial(xgcca.MGCCA, scheme="horst")
 smooth = {"wavenumber": 100.0}
 candidates = {
-    "RGCCA, unfolded": (xgcca.RGCCA(scale=False), unfolded),
-    "MGCCA": (xgcca.MGCCA(), spectra),
-    "MGCCA, smooth": (xgcca.MGCCA(smoothness=smooth), spectra),
+    "RGCCA, unfolded": (xgcca.RGCCA(scheme="horst", scale=False), unfolded),
+    "MGCCA": (mgcca(), spectra),
+    "MGCCA, smooth": (mgcca(smoothness=smooth), spectra),
     "MGCCA, smooth and sparse": (
-        xgcca.MGCCA(smoothness=smooth, sparsity={"wavenumber": 0.45}),
+        mgcca(smoothness=smooth, sparsity={"wavenumber": 0.45}),
         spectra,
     ),
 }
@@ -64,6 +67,7 @@ peak = float(abs(band).idxmax())
 true_peak = study.wavenumbers[study.band.argmax()]
 print(f"\nAfter 1 h the weights peak at {peak:.0f} cm⁻¹; the water band peaks at {true_peak:.0f}.")
 print(
+    "The sign that all the curves share is arbitrary: no model knows which arms were treated.\n"
     "Every model tells the arms apart. What the structure buys is weights that can be read.\n"
     "The simulated effect is one smooth band times one depth profile, which is just what these\n"
     "models assume, and the smoothness and sparsity were set by eye. Real spectra will gain less."

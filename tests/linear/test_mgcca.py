@@ -286,8 +286,8 @@ def test_impossible_settings_are_refused(settings, message):
 
 def test_a_second_component_with_no_optimum_is_explained():
     """The second weights close in on the first and grow, because only their difference counts."""
-    blocks = planted(np.random.default_rng(8), 40, [(4, 3), (5,), (3,)], strength=0.5)
-    model = xgcca.MGCCA(2, tau=0, deflation="weights", tol=1e-12, max_iter=300)
+    blocks = planted(np.random.default_rng(22), 40, [(4, 3), (5,), (3,)], strength=0.5)
+    model = xgcca.MGCCA(2, tau=0, tol=1e-12, max_iter=300)
     with pytest.warns(ConvergenceWarning, match="no optimum.*deflation='factors'"):
         model.fit(blocks)
     assert_parallel(*unfolded(model.weights_[0]).T, tolerance=0.1)

@@ -29,7 +29,7 @@ class Operator(ABC):
     noise: Array
     """(D, p): the length of each column's rounding error."""
     free_rows: Array
-    """(D, 1): a bound on the rank, from the rows that carry weight."""
+    """(D, 1): the rank to expect of a wide block, from the rows that carry weight."""
     n_scores: int
     """m."""
     epsilon: float
@@ -130,21 +130,22 @@ class Deflatable(Operator):
         dual = score * reciprocal(dot(score, score))
         deflator = self.back(dual)
         image = None if self.kept_kernel is None else product(dual, self.kept_kernel)
-        return self._deflated(score, deflator, image, int(self.deflates_exactly)), deflator
+        return self._deflated(score, deflator, image), deflator
 
     def without_direction(self, weights: Array, score: Array) -> tuple[Self, Array]:
         """The block confined to the complement of `weights`, whose score is given."""
         inverse = reciprocal(dot(weights, weights))
         deflator = weights * inverse
-        return self._deflated(score, deflator, score * inverse, lost_rows=0), deflator
+        return self._deflated(score, deflator, score * inverse), deflator
 
-    def _deflated(self, score: Array, deflator: Array, image: Array, lost_rows: int) -> Self:
+    def _deflated(self, score: Array, deflator: Array, image: Array) -> Self:
         kernel = self.kept_kernel
         if kernel is not None:
             half = score.mT * (image - dot(deflator, deflator) / 2 * score)
             kernel = kernel - half - half.mT
         rest = self._minus(score, deflator)
-        return replace(rest, kept_kernel=kernel, free_rows=self.free_rows - lost_rows)
+        free_rows = self.free_rows - int(self.deflates_exactly)
+        return replace(rest, kept_kernel=kernel, free_rows=free_rows)
 
 
 @dataclass(frozen=True, kw_only=True)

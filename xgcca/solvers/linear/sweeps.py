@@ -1,17 +1,19 @@
 """The one sweep loop: update each block in turn against z_j = Σ_k c_jk g′(y_j'y_k) y_k.
 
-Each update raises the criterion, because g is convex. Sweeps converge linearly, so after every
-two the scores are extrapolated (Varadhan and Roland's squared step, which moves away from saddle
-points), and a third sweep from there is kept only if the criterion has not fallen.
+Each update raises the criterion, because g is convex. Sweeps converge only linearly, so each
+starts from a point extrapolated from the last few, and is kept only if the criterion has not
+fallen. After one that is not kept, the next is a plain sweep.
 
 Scores are held divided by their starting lengths, so that they are near 1 in any units.
 """
 
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Self
 
 from xgcca.solvers.linear.algebra import TINY, select
+from xgcca.solvers.linear.anderson import Anderson
 from xgcca.solvers.linear.kinds import Coefficients, Updater
 from xgcca.solvers.linear.problem import Scheme
 from xgcca_backends import Array, backend_of, namespace, read
@@ -93,37 +95,47 @@ def ascend(
     """Sweep until the scores are within `tol` of their limit. Also the criterion at each sweep."""
     backend = backend_of(start.slowness)
     xp = backend.xp
-    state, history = start, []
-    reach = backend.full(start.slowness.shape, 4.0)
-    trail: tuple[Iterate, ...] = ()
+    state, guess, history = start, start.iterate, []
+    has_leapt = backend.zeros(start.slowness.shape, xp.bool)
+    past: Anderson | None = None
     members = list(range(start.slowness.shape[0]))
     finished: list[tuple[list[int], Ascent]] = []
     for count in range(max_iter):
-        current = state.iterate
-        if len(trail) == 3:
-            guess, stride = _extrapolate(kinds, trail, reach)
-            trial = _sweep(kinds, design, guess)
-            kept = trial.criterion >= current.criterion - 8 * epsilon * xp.abs(current.criterion)
-            reach = xp.where(kept, xp.maximum(reach, 4 * stride), (stride + 3) / 4)
-            following = trial if read(xp.all(kept)) else _either(kept, trial, current)
-            state = Ascent(following, state.converged, xp.maximum(state.slowness, stride))
-            trail = (following,)
-            history.append(following.criterion)
-            continue
-        following = _sweep(kinds, design, current)
-        trail = (*trail, following)
-        history.append(following.criterion)
-
-        change = following.scores - current.scores
+        trial, best = _sweep(kinds, design, guess), state.iterate
+        change = trial.scores - guess.scores
         if count > _PATIENCE:
-            change = xp.where(design.is_alone(following.scores, epsilon)[..., None], 0.0, change)
-        step = _length(change)
-        converged = state.converged | (step <= tol / state.slowness + 30 * epsilon)
-        state = Ascent(following, converged, state.slowness)
-
-        done = [all(starts) for starts in read(converged)]
+            change = xp.where(design.is_alone(trial.scores, epsilon)[..., None], 0.0, change)
+        residual = xp.reshape(change, (*change.shape[:2], -1))
+        length = xp.sqrt(xp.vecdot(residual, residual))
+        fell = has_leapt & (best.criterion - trial.criterion > 32 * epsilon * abs(best.criterion))
+        converged = state.converged | (~fell & (length <= tol / state.slowness + 30 * epsilon))
+        flags = read(xp.concat([fell, converged]))
+        any_fell, done = any(map(any, flags[: len(members)])), list(map(all, flags[len(members) :]))
+        best = _either(fell, best, trial) if any_fell else trial
+        history.append(best.criterion)
         if all(done):
+            state = Ascent(best, converged, state.slowness)
             break
+
+        image, slowness, guess = _flattened(kinds, trial), state.slowness, best
+        if past is None:
+            # The start itself need not be feasible, so its residual says nothing of the map.
+            past = Anderson.of(image, residual, epsilon) if count else None
+        else:
+            past = (
+                past.with_points(~fell, image, residual)
+                if any_fell
+                else past.with_point(image, residual)
+            )
+            has_leapt = ~(fell | converged)
+            step = xp.where(has_leapt[..., None], past.step(), 0.0)
+            leap = step[..., : residual.shape[2]]
+            slowness = xp.maximum(
+                slowness, xp.sqrt(xp.vecdot(leap, leap)) / (length + 1e3 * epsilon)
+            )
+            guess = _unflattened(kinds, past.image + step, best)
+        state = Ascent(best, converged, slowness)
+
         if 3 * sum(done) >= len(done):
             leaving = [i for i, is_done in enumerate(done) if is_done]
             staying = [i for i, is_done in enumerate(done) if not is_done]
@@ -131,8 +143,8 @@ def ascend(
                 ([members[i] for i in leaving], select(state, backend.asarray(leaving)))
             )
             members = [members[i] for i in staying]
-            kinds, design, state, trail, reach = select(
-                (kinds, design, state, trail, reach), backend.asarray(staying)
+            kinds, design, state, guess, past, has_leapt = select(
+                (kinds, design, state, guess, past, has_leapt), backend.asarray(staying)
             )
     return _gather([*finished, (members, state)]), history
 
@@ -153,36 +165,35 @@ def _sweep(kinds: tuple[Updater, ...], design: Design, current: Iterate) -> Iter
     return Iterate(scores, tuple(coefficients), design.criterion(scores))
 
 
-def _length(scores: Array) -> Array:
-    """(D, S), over all blocks."""
-    xp = namespace(scores)
-    flat = xp.reshape(scores, (*scores.shape[:2], -1))
-    return xp.sqrt(xp.vecdot(flat, flat))
-
-
-def _extrapolate(
-    kinds: tuple[Updater, ...], trail: tuple[Iterate, ...], reach: Array
-) -> tuple[Iterate, Array]:
-    """x + 2αr + α²v, for the first difference r, the second v and the stride α = ‖r‖/‖v‖."""
-    xp = namespace(reach)
-    first, second, third = trail
-    slope = second.scores - first.scores
-    bend = third.scores - second.scores - slope
-    stride = xp.minimum(_length(slope) / (_length(bend) + TINY**0.5), reach)
-    stride = xp.where(stride > 1, stride, 1.0)
-    alpha = stride[:, :, None, None]
-
-    def ahead(a: Array, b: Array, c: Array) -> Array:
-        return a + alpha * (2 * (b - a) + alpha * (c - 2 * b + a))
-
-    coefficients = tuple(
-        tuple(map(ahead, *(point.coefficients[j] for point in trail)))
-        if kind.has_memory
-        else third.coefficients[j]
-        for j, kind in enumerate(kinds)
+def _flattened(kinds: tuple[Updater, ...], iterate: Iterate) -> Array:
+    """(D, S, ·): the scores, and then the coefficients that updates depend on."""
+    xp = namespace(iterate.scores)
+    shape = (*iterate.scores.shape[:2], -1)
+    scores = xp.reshape(iterate.scores, shape)
+    remembered = [
+        own for kind, own in zip(kinds, iterate.coefficients, strict=True) if kind.has_memory
+    ]
+    if not remembered:
+        return scores
+    return xp.concat(
+        [scores, *(xp.reshape(part, shape) for own in remembered for part in own)], axis=2
     )
-    scores = first.scores + alpha * (2 * slope + alpha * bend)
-    return Iterate(scores, coefficients, third.criterion), stride
+
+
+def _unflattened(kinds: tuple[Updater, ...], point: Array, like: Iterate) -> Iterate:
+    xp, end = namespace(point), 0
+
+    def next_like(part: Array) -> Array:
+        nonlocal end
+        start, end = end, end + prod(part.shape[2:])
+        return xp.reshape(point[..., start:end], part.shape)
+
+    scores = next_like(like.scores)
+    coefficients = [
+        tuple(map(next_like, own)) if kind.has_memory else own
+        for kind, own in zip(kinds, like.coefficients, strict=True)
+    ]
+    return Iterate(scores, tuple(coefficients), like.criterion)
 
 
 def choose(mask: Array, chosen: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -94,7 +94,9 @@ def tall_gcca(seed, scale):
     from cca_zoo.linear import GCCA
 
     model, peer = xgcca.GCCA(3, tau=0.5), GCCA(3, shrinkage=0.5)
-    return [beside_peer("GCCA, τ 0.5", model, peer, tall_blocks(seed, scale), faster=10)]
+    # Only xgcca standardises, and shrinkage in other units would be another problem.
+    blocks = [block / block.std(axis=0) for block in tall_blocks(seed, scale)]
+    return [beside_peer("GCCA, τ 0.5", model, peer, blocks, faster=10)]
 
 
 def wide(seed, scale):

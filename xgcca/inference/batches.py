@@ -9,8 +9,8 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
+from xgcca.checks import whole_number
 from xgcca.inputs import Dataset
-from xgcca.linear.checks import whole_number
 from xgcca.replicates import Refittable
 from xgcca_backends import Array, Backend, free_memory
 

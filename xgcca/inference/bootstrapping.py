@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xgcca.base import VariatesEstimator
+from xgcca.checks import number_within, whole_number
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.bootstrap_result import BootstrapResult
 from xgcca.inference.draws import Resampler, seed_from
@@ -21,7 +22,6 @@ from xgcca.inference.intervals import (
 from xgcca.inference.matching import match_components, match_factors, unit_scores
 from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import Dataset
-from xgcca.linear.checks import number_within, whole_number
 from xgcca.ngcano import NGCANO
 from xgcca.ngcano.resampling import curve_inputs
 from xgcca.replicates import Replicates

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from xgcca.checks import one_of, whole_number
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.draws import Shuffler, seed_from
 from xgcca.inference.study import private_copy, read_data
 from xgcca.inference.tables import table_of
 from xgcca.inputs import Dataset
-from xgcca.linear.checks import one_of, whole_number
 from xgcca_backends import Array, to_host
 
 EXCHANGES = ("auto", "whole", "within")

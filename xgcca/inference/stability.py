@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from xgcca.checks import as_list, number_within, whole_number
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.draws import Resampler, seed_from
 from xgcca.inference.study import private_copy, read_data, resample
@@ -17,7 +18,6 @@ from xgcca.inputs import BlockSchema, Dataset, describe, per_block
 from xgcca.inputs.categories import Indicators, n_nominal_levels
 from xgcca.inputs.labelling import by_variable
 from xgcca.inputs.sources import map_rows
-from xgcca.linear.checks import as_list, number_within, whole_number
 from xgcca.prediction.base import Predictor
 from xgcca.prediction.labels import one_column
 from xgcca.replicates import Replicates

@@ -12,6 +12,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from xgcca.checks import one_of, whole_number
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.draws import Shuffler, seed_from
 from xgcca.inference.folds import (
@@ -28,7 +29,6 @@ from xgcca.inference.study import private_copy, read_data
 from xgcca.inference.tables import objects, table_of
 from xgcca.inputs import Dataset
 from xgcca.inputs.messages import warn
-from xgcca.linear.checks import one_of, whole_number
 from xgcca.prediction.base import Predictor, row_weights
 from xgcca_backends import Array
 

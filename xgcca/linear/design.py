@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from xgcca.checks import one_of
 from xgcca.inputs import Schema, between_blocks, describe
 from xgcca.inputs.settings import block_names
-from xgcca.linear.checks import one_of
 from xgcca.solvers.linear.problem import SCHEMES, Scheme
 from xgcca_backends import Backend, to_host
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xgcca.base import VariatesEstimator
+from xgcca.checks import as_list, number_within, whole_number
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.messages import warn
-from xgcca.linear.checks import as_list, number_within, whole_number
 from xgcca.linear.shared import (
     LinearEstimator,
     batch_scorer,
@@ -25,8 +25,6 @@ from xgcca.replicates import Replicates
 from xgcca.solvers.linear.carroll import (
     CarrollFit,
     carroll,
-    common_variates,
-    orthonormaliser,
     permuted_eigenvalues,
     stepwise_bases,
     whitened_blocks,
@@ -34,6 +32,7 @@ from xgcca.solvers.linear.carroll import (
 from xgcca.solvers.linear.preprocessing import Prepared, Scaling, prepare, prepare_rows
 from xgcca.solvers.linear.scatter import Scatter
 from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca.solvers.variates import common_variates, orthonormaliser
 from xgcca_backends import Array, namespace, read
 
 

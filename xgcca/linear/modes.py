@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xgcca.checks import number_within, one_of, whole_number
 from xgcca.inputs import BlockSchema
-from xgcca.linear.checks import number_within, one_of, whole_number
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca_backends import Array, Backend, to_host
 

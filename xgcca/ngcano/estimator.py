@@ -17,7 +17,7 @@ from xgcca.ngcano.selection import Validation
 from xgcca.ngcano.settings import Settings, read_settings
 from xgcca.ngcano.solution import Solution, solve
 from xgcca.replicates import Replicates
-from xgcca.solvers.linear.carroll import common_variates
+from xgcca.solvers.variates import common_variates
 from xgcca_backends import Array, backend_of, to_host
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from xgcca.checks import as_list, number_within, one_of, seed_of, whole_number
 from xgcca.inputs import Schema, describe, per_block
-from xgcca.linear.checks import as_list, number_within, one_of, seed_of, whole_number
 from xgcca.solvers.network.transfers import TRANSFERS
 from xgcca_backends import Array
 

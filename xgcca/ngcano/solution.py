@@ -17,8 +17,8 @@ from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import own_rows, plan_modules
 from xgcca.ngcano.selection import Validation, report
 from xgcca.ngcano.settings import Settings
-from xgcca.solvers.linear.carroll import common_variates, orthonormaliser
 from xgcca.solvers.network.samples import matches
+from xgcca.solvers.variates import common_variates, orthonormaliser
 from xgcca_backends import Array, map_over_rows, namespace, to_host
 
 # An eigenvalue below this is rounding noise.

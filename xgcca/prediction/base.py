@@ -12,12 +12,12 @@ from sklearn.exceptions import NotFittedError
 
 from xgcca.base import MultiblockEstimator
 from xgcca.blocks import Blocks, given, refuse_split_list
+from xgcca.checks import one_of
 from xgcca.inputs import Dataset, labelling
 from xgcca.inputs.alignment import Rows, align
 from xgcca.inputs.assembly import read_training
 from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.reading import row_labels, unpack
-from xgcca.linear.checks import one_of
 from xgcca.linear.shared import LinearEstimator
 from xgcca.prediction.cross_fitting import N_FOLDS, deal_folds, out_of_fold
 from xgcca.prediction.heads import Head, fit_head

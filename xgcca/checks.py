@@ -1,4 +1,4 @@
-"""Checks of single settings, shared by the linear estimators."""
+"""Checks of single settings, with errors that name them."""
 
 from collections.abc import Collection
 from numbers import Integral, Real

@@ -22,7 +22,14 @@ from xgcca_backends.rows import (
     map_over_rows,
     sum_over_rows,
 )
-from xgcca_backends.sources import Source, by_columns, is_resident, keep_on_device, take_rows
+from xgcca_backends.sources import (
+    Source,
+    by_columns,
+    has_dtype,
+    is_resident,
+    keep_on_device,
+    take_rows,
+)
 from xgcca_backends.tanh import tanh_in_place, times_tanh_slope
 
 __all__ = [
@@ -38,6 +45,7 @@ __all__ = [
     "eigh",
     "free_memory",
     "gram",
+    "has_dtype",
     "inner_products",
     "inverse",
     "is_distributed",

@@ -18,6 +18,12 @@ Source: TypeAlias = Any
 Dask array, a SciPy CSR matrix. Among the sources of a pass, None stays None."""
 
 
+def has_dtype(source: Source, name: str) -> bool:
+    """Whatever the source's library: PyTorch's types, say, never equal NumPy's."""
+    dtype = source.dtype
+    return bool(dtype == name) if isinstance(dtype, np.dtype) else str(dtype).endswith(f".{name}")
+
+
 def is_resident(source: Source, backend: Backend) -> bool:
     """Whether a source is an ordinary array in the backend's memory."""
     if type(source) is np.ndarray:

@@ -17,6 +17,7 @@ from xgcca_backends import (
     Backend,
     Source,
     backend_of,
+    has_dtype,
     is_resident,
     require_memory,
     take_rows,
@@ -27,7 +28,7 @@ from xgcca_backends import (
 
 def float_type(source: Source) -> Any:
     """The NumPy type that holds a source's values and NaN."""
-    return np.dtype(np.float32 if str(source.dtype).endswith("float32") else np.float64)
+    return np.dtype(np.float32 if has_dtype(source, "float32") else np.float64)
 
 
 class _Derived:

@@ -29,37 +29,46 @@ def block_correlations(
     xp = backend.xp
     *batch, n, _ = given[0].shape
     n_components = max(block.shape[-1] for block in given)
-    columns, masks = [], []
-    for block, rows in zip(scores, present or [None] * len(scores), strict=True):
-        width = 0 if block is None else block.shape[-1]
-        padding = backend.zeros((*batch, n_components - width, n))
-        parts = [padding] if block is None else [xp.astype(block.mT, xp.float64), padding]
-        columns.append(xp.concat(parts, axis=-2))
-        has = xp.astype(backend.arange(n_components) < width, xp.float64)[:, None]
-        masks.append(has * (backend.full((n,), 1.0) if rows is None else rows))
-    mask = xp.stack(masks, axis=-2)
-    values = xp.where(mask > 0, xp.stack(columns, axis=-2), 0.0)
+    values = backend.zeros((*batch, n_components, len(scores), n))
+    for j, block in enumerate(scores):
+        if block is not None:
+            values[..., : block.shape[-1], j, :] = xp.astype(block.mT, xp.float64, copy=False)
+    widths = backend.asarray([0 if block is None else block.shape[-1] for block in scores])
+    has = backend.arange(n_components)[:, None, None] < widths
+
+    # One row of the mask serves all the blocks, unless they lack different rows.
+    mask = backend.full((1, n), 1.0)
+    is_masked = any(rows is not None for rows in present or ())
+    if is_masked:
+        mask = xp.stack([mask[0, :] if rows is None else rows for rows in present or ()])
+        values = xp.where(mask > 0, values, 0.0)
     weighted = mask if weights is None else mask * weights[..., None, None, :]
+    values = _near_unit_size(values, weighted)
+    if is_masked:
+        values *= mask
     counted = xp.astype(weighted > 0, xp.float64)
-    values = _near_unit_size(values, weighted) * mask
     totals = weighted @ mask.mT
     totals = xp.where(totals > 0, totals, 1.0)
-    means = (weighted * values) @ mask.mT / totals
-    variances = (weighted * values * values) @ mask.mT / totals - means * means
-    covariances = (weighted * values) @ values.mT / totals - means * means.mT
+    scaled = values if weights is None else values * weights[..., None, None, :]
+    means = scaled @ mask.mT / totals
+    variances = (scaled * values) @ mask.mT / totals - means * means
+    covariances = scaled @ values.mT / totals - means * means.mT
     varies = (variances > 1e-20) & (variances.mT > 1e-20)
     scales = xp.sqrt(xp.where(varies, variances * variances.mT, 1.0))
-    return xp.where(counted @ counted.mT >= 2, xp.where(varies, covariances / scales, 0.0), xp.nan)
+    is_defined = has & has.mT & (counted @ counted.mT >= 2)
+    return xp.where(is_defined, xp.where(varies, covariances / scales, 0.0), xp.nan)
 
 
 def _near_unit_size(values: Array, weights: Array) -> Array:
-    """Centred along the last axis, and scaled so that squares neither overflow nor vanish."""
+    """In place: centred along the last axis, and scaled so that no square overflows or vanishes."""
     xp = backend_of(values).xp
-    peak = xp.max(xp.abs(values), axis=-1, keepdims=True)
-    values = values / xp.where(peak > 0, peak, 1.0)
+    peak = xp.maximum(
+        xp.max(values, axis=-1, keepdims=True), -xp.min(values, axis=-1, keepdims=True)
+    )
+    values /= xp.where(peak > 0, peak, 1.0)
     totals = xp.sum(weights, axis=-1, keepdims=True)
-    means = xp.sum(weights * values, axis=-1, keepdims=True) / xp.where(totals > 0, totals, 1.0)
-    return values - means
+    values -= xp.vecdot(values, weights)[..., None] / xp.where(totals > 0, totals, 1.0)
+    return values
 
 
 def agreement(correlations: Array, training: Array, links: Array) -> Array:

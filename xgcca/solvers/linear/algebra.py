@@ -5,7 +5,7 @@ from dataclasses import is_dataclass
 from math import prod
 from typing import Any, TypeVar
 
-from xgcca_backends import Array, backend_of, cholesky, eigh, matmul, namespace, read
+from xgcca_backends import Array, backend_of, cholesky, eigh, inverse, matmul, namespace, read
 
 T = TypeVar("T")
 
@@ -54,6 +54,30 @@ def join(arrays: list[Array], axis: int) -> Array:
         ],
         axis=axis,
     )
+
+
+def take_last(values: Array, index: Array) -> Array:
+    """Entries (D, S, k) of values (D, S, p), through one flat index, which is the fastest way.
+
+    The members may share either, and the S vectors may share the index.
+    """
+    backend = backend_of(values)
+    xp = backend.xp
+    held, count, size = values.shape
+    index = xp.reshape(backend.arange(held * count) * size, (held, count, 1)) + index
+    return xp.reshape(xp.take(xp.reshape(values, (-1,)), xp.reshape(index, (-1,))), index.shape)
+
+
+def triangular_inverse(lower: Array) -> Array:
+    """Of (D, p, p), by halves: products do most of the work, and skip most of the zeros."""
+    half = lower.shape[-1] // 2
+    if half < 64:
+        return inverse(lower)
+    result = namespace(lower).zeros_like(lower)
+    result[:, :half, :half] = first = triangular_inverse(lower[:, :half, :half])
+    result[:, half:, half:] = second = triangular_inverse(lower[:, half:, half:])
+    result[:, half:, :half] = -second @ (lower[:, half:, :half] @ first)
+    return result
 
 
 def inverse_root(matrices: Array) -> Array:

@@ -131,7 +131,7 @@ def permuted_eigenvalues(
 ) -> Array:
     """(D, H): each step's leading eigenvalue, for row orders (D, blocks, n)."""
     xp = namespace(rows)
-    orders = [Order.of(rows[:, j, :]) for j in range(rows.shape[1])]
+    orders = [Order(rows[:, j, :]) for j in range(rows.shape[1])]
     values = []
     for bases, scores in steps:
         parts = zip(orders, bases, block_weights, strict=True)

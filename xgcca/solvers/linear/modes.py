@@ -11,7 +11,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
-from xgcca.solvers.linear.algebra import TINY, dot, inverse_root, norm, polar, product, reciprocal
+from xgcca.solvers.linear.algebra import (
+    TINY,
+    dot,
+    inverse_root,
+    norm,
+    polar,
+    product,
+    reciprocal,
+    triangular_inverse,
+)
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca.solvers.linear.projections import Constraint
 from xgcca_backends import (
@@ -19,7 +28,6 @@ from xgcca_backends import (
     Backend,
     backend_of,
     cholesky,
-    inverse,
     namespace,
     read,
     solve_positive,
@@ -44,34 +52,29 @@ class DataTerm(NamedTuple):
 @dataclass(frozen=True)
 class Mode:
     metric: Array | None = None
-    """K, (D, p, p). None is the identity."""
+    """K, (D, p, p). None is the identity plus `smoothness` times the roughness."""
     whitener: Array | None = None
     """W, with W K W' = I on the directions that the factors may take, and w = uW."""
     constraint: Constraint | None = None
     stiffness: Array | float = 1.0
     """A bound on K's largest eigenvalue, (D, 1, 1, 1)."""
+    smoothness: float = 0.0
 
     @classmethod
     def of(cls, spec: ModeSpec, metric: Array | None, backend: Backend) -> Self:
         xp = backend.xp
         constraint = Constraint.of(spec, backend)
         if spec.smoothness > 0:
-            roughness = spec.smoothness * _roughness(spec.size, backend)
             if metric is None:
                 whitener = _cosine_whitener(spec.size, spec.smoothness, backend)
-                return cls(
-                    backend.eye(spec.size) + roughness,
-                    whitener,
-                    constraint,
-                    1 + 4 * spec.smoothness,
-                )
-            metric = metric + roughness
+                return cls(None, whitener, constraint, 1 + 4 * spec.smoothness, spec.smoothness)
+            metric = metric + spec.smoothness * _roughness(spec.size, backend)
         if metric is None:
             return cls(constraint=constraint)
         factor, is_definite = cholesky(metric)
         pivots = xp.linalg.diagonal(factor) ** 2 / (xp.linalg.diagonal(metric) + TINY)
         is_sound = read(xp.all(is_definite) & xp.all(pivots > 1e-8))
-        whitener = inverse(factor) if is_sound else inverse_root(metric)
+        whitener = triangular_inverse(factor) if is_sound else inverse_root(metric)
         stiffness = xp.max(xp.sum(xp.abs(metric), axis=-1), axis=-1)
         return cls(metric, whitener, constraint, stiffness[:, None, None, None])
 
@@ -91,7 +94,15 @@ class Mode:
         return coordinates if self.whitener is None else product(coordinates, self.whitener)
 
     def weigh(self, factors: Array) -> Array:
-        return factors if self.metric is None else product(factors, self.metric)
+        if self.metric is not None:
+            return product(factors, self.metric)
+        if not self.smoothness:
+            return factors
+        steps = self.smoothness * (factors[..., 1:] - factors[..., :-1])
+        weighed = namespace(factors).asarray(factors, copy=True)
+        weighed[..., 1:] += steps
+        weighed[..., :-1] -= steps
+        return weighed
 
     def length(self, factors: Array) -> Array:
         xp = namespace(factors)
@@ -128,7 +139,7 @@ class Mode:
         """An improvement among sparse or non-negative factors; the best, if Q is the identity."""
         assert self.constraint is not None
         project = partial(_nearest_in_cone, self.constraint)
-        if data is None and self.metric is None:
+        if data is None and self.metric is None and not self.smoothness:
             return project(gradient, current)
         return self._descend(gradient, data, project, current)
 

@@ -231,8 +231,15 @@ class Implicit(Deflatable):
             * self.roots[:, None, :]
         )
         scores, deflators = self.removed_scores, self.deflators
-        images = self.raw.times(deflators * self.scale[:, None, :]) * self.roots[:, None, :]
-        half = scores.mT @ (images - (deflators @ deflators.mT / 2) @ scores)
+        if scores.shape[1] == 1:
+            # Centring is a regression on the roots, so the kernel already holds what it needs.
+            dual = scores * reciprocal(dot(scores, scores))
+            images = dual @ kernel
+            products = images @ dual.mT
+        else:
+            images = self.raw.times(deflators * self.scale[:, None, :]) * self.roots[:, None, :]
+            products = deflators @ deflators.mT
+        half = scores.mT @ (images - (products / 2) @ scores)
         return kernel - half - half.mT
 
     def _times_columns(self, factors: Array) -> Self:

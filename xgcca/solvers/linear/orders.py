@@ -1,10 +1,11 @@
 """A batch of row orders, applied to scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from xgcca.solvers.linear.algebra import norm, reciprocal
-from xgcca_backends import Array, backend_of, namespace
+from xgcca.solvers.linear.algebra import norm, reciprocal, take_last
+from xgcca_backends import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -13,24 +14,22 @@ class Order:
 
     rows: Array
     """(D, n)."""
-    inverse: Array
+    inverse: Array | None = None
+    """Only `undo` needs it."""
     mirrors: tuple[Array, ...] = ()
     """(D, 1, n) each, of length √2 or 0: reflections that follow the reordering."""
 
-    @classmethod
-    def of(cls, rows: Array) -> Self:
-        return cls(rows, namespace(rows).argsort(rows, axis=1, stable=False))
+    def with_inverse(self) -> Self:
+        if self.inverse is not None:
+            return self
+        return replace(self, inverse=namespace(self.rows).argsort(self.rows, axis=1, stable=False))
 
     def apply(self, scores: Array) -> Array:
-        scores = _gather(scores, self.rows)
-        for mirror in self.mirrors:
-            scores = scores - (scores @ mirror.mT) * mirror
-        return scores
+        return reflected(take_last(scores, self.rows[:, None, :]), self.mirrors)
 
     def undo(self, scores: Array) -> Array:
-        for mirror in reversed(self.mirrors):
-            scores = scores - (scores @ mirror.mT) * mirror
-        return _gather(scores, self.inverse)
+        assert self.inverse is not None
+        return take_last(reflected(scores, self.mirrors[::-1]), self.inverse[:, None, :])
 
     def keeping(self, score: Array) -> Self:
         """The nearest orthogonal map that also leaves a removed `score` (1, 1, n) where it was.
@@ -44,11 +43,7 @@ class Order:
         return replace(self, mirrors=(*self.mirrors, shift * (2**0.5 * reciprocal(length))))
 
 
-def _gather(scores: Array, rows: Array) -> Array:
-    """Scores (D or 1, S, n) by rows (D, n), through one flat index, which is the fastest way."""
-    backend = backend_of(scores)
-    xp = backend.xp
-    held, count, n_rows = scores.shape
-    firsts = xp.reshape(backend.arange(held * count) * n_rows, (held, count, 1))
-    index = xp.reshape(firsts + rows[:, None, :], (-1,))
-    return xp.reshape(xp.take(xp.reshape(scores, (-1,)), index), (-1, count, n_rows))
+def reflected(scores: Array, mirrors: Sequence[Array]) -> Array:
+    for mirror in mirrors:
+        scores = scores - (scores @ mirror.mT) * mirror
+    return scores

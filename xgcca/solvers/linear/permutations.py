@@ -5,18 +5,19 @@ Tall blocks are instead reduced, for each order, to a root of their covariance.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from xgcca.solvers.linear.algebra import join, norm, select, shifted_factor, unit
+from xgcca.solvers.linear.algebra import TINY, join, norm, shifted_factor
 from xgcca.solvers.linear.component import maximise
 from xgcca.solvers.linear.factored import Factored
 from xgcca.solvers.linear.kinds import Coefficients, Direct, Sphere, Updater, Whitened
 from xgcca.solvers.linear.kronecker import Kronecker
 from xgcca.solvers.linear.operators import Operator, Stored, joined
-from xgcca.solvers.linear.orders import Order
+from xgcca.solvers.linear.orders import Order, reflected
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.stages import Block, Stage, first_block
-from xgcca_backends import Array, backend_of, gram, namespace
+from xgcca_backends import Array, backend_of, gram, namespace, sum_over_rows
 
 # Where one Gram product for each order is quicker than sweeps over all the rows.
 _TALL_CELLS = 1 << 17
@@ -76,7 +77,7 @@ def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Arr
     xp = namespace(rows)
     # The criterion's error is the square of the scores'.
     problem = replace(problem, tol=problem.tol**0.5 / 3)
-    orders = [Order.of(rows[:, j, :]) for j in range(problem.n_blocks)]
+    orders = [Order(rows[:, j, :]) for j in range(problem.n_blocks)]
     criteria = []
     for component, stage in enumerate(stages):
         blocks = stage.blocks
@@ -85,6 +86,7 @@ def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Arr
         if is_tall and not problem.superblock:
             kinds, targets = _reduced(blocks, orders)
         else:
+            orders = [order.with_inverse() for order in orders]
             kinds, targets = _reordered(blocks, orders, problem, component)
         epsilon = max(block.operator.epsilon for block in blocks)
         criteria.append(maximise(tuple(kinds), targets, problem, component, epsilon).criterion)
@@ -121,20 +123,48 @@ def _reduced(blocks: tuple[Block, ...], orders: list[Order]) -> tuple[list[Updat
     vectors = [
         join([own, b.sketch.targets()], axis=1) for own, b in zip(columns, blocks, strict=True)
     ]
-    units, grams = list(map(unit, vectors)), []
-    for member in xp.unstack(backend.arange(orders[0].rows.shape[0])[:, None]):
-        moved = [select(order, member).apply(own) for order, own in zip(orders, units, strict=True)]
-        grams.append(gram(xp.concat(moved, axis=1).mT))
-    roots = shifted_factor(xp.concat(grams), 2.0**-52)[0] * join(list(map(norm, vectors)), axis=1)
+    # With rows first, a row is gathered in one piece. Mirrors come along, and act afterwards.
+    lengths = list(map(norm, vectors))
+    tables = [_rows_first(own / (size + TINY)) for own, size in zip(vectors, lengths, strict=True)]
+    mirrors = [mirror for order in orders for mirror in order.mirrors]
+    width = sum(table.shape[1] for table in tables) + len(mirrors)
+    grams = [
+        sum_over_rows(
+            partial(_gathered_gram, tables),
+            [*(order.rows[member, :] for order in orders), *(m[member, ...].mT for m in mirrors)],
+            backend,
+            row_bytes=32 * width,
+            min_rows=6 * width,
+        )[0]
+        for member in range(orders[0].rows.shape[0])
+    ]
+    roots = shifted_factor(xp.stack(grams), 2.0**-52)[0]
 
     kinds: list[Updater] = []
     targets, start = [], 0
-    for block, own, both in zip(blocks, columns, vectors, strict=True):
-        middle, end = start + own.shape[1], start + both.shape[1]
-        kinds.append(_on_columns(block, roots[:, start:middle, :]))
-        targets.append(roots[:, middle:end, :])
+    short_mirrors = (roots[:, i : i + 1, :] for i in range(width - len(mirrors), width))
+    for block, order, own, size in zip(blocks, orders, columns, lengths, strict=True):
+        end = start + size.shape[1]
+        both = reflected(
+            roots[:, start:end, :] * size, [next(short_mirrors) for _ in order.mirrors]
+        )
+        kinds.append(_on_columns(block, both[:, : own.shape[1], :]))
+        targets.append(both[:, own.shape[1] :, :])
         start = end
     return kinds, targets
+
+
+def _rows_first(vectors: Array) -> Array:
+    """(n, k) in C order, from (1, k, n)."""
+    xp = namespace(vectors)
+    return xp.reshape(xp.reshape(vectors.mT, (-1,)), (vectors.shape[2], -1))
+
+
+def _gathered_gram(tables: list[Array], *chunks: Array) -> tuple[Array]:
+    """From a chunk of each table's row order, and then of each mirror."""
+    xp = namespace(tables[0])
+    gathered = [xp.take(table, rows, axis=0) for table, rows in zip(tables, chunks, strict=False)]
+    return (gram(xp.concat([*gathered, *chunks[len(tables) :]], axis=1)),)
 
 
 def _on_columns(block: Block, columns: Array) -> Updater:

@@ -19,6 +19,7 @@ from xgcca_backends import (
     Array,
     Source,
     backend_of,
+    has_dtype,
     is_resident,
     map_over_rows,
     namespace,
@@ -28,6 +29,7 @@ from xgcca_backends import (
 
 # Cells, over all members, up to which a standardised copy is quicker than products in place.
 _SMALL = 1 << 18
+_MODERATE = 1 << 22
 # Variables up to which one Gram product is quicker than the passes of typical sweeps.
 _NARROW = 3000
 _REDUCIBLE = 20_000
@@ -114,9 +116,14 @@ def prepare_rows(rows: Rows, scalings: Sequence[Scaling], n_candidates: int = 1)
         n_rows = xp.sum(xp.astype(weights > 0, xp.float64), axis=1, keepdims=True)
         block = _Block.of(j, moments, scaling, total, rows.dtype)
         roots = xp.sqrt(weights / block.divisor)
-        facts = block.facts(source.dtype == xp.float32, n_rows)
+        facts = block.facts(has_dtype(source, "float32"), n_rows)
+        raw = _raw_rows(source, block.standardiser, rows)
+        # Sweeps that had to shift or convert the rows in every product would copy them each time.
+        is_copied = raw.copied_bytes() and is_resident(source, rows.backend)
+        limit = _MODERATE if is_copied and not scaling.needs_spectrum else _SMALL
+        cells = rows.n_rows * prod(scaling.shape)
         members = max(rows.n_members, n_candidates)
-        if scaling.has_gaps or members * rows.n_rows * prod(scaling.shape) <= _SMALL:
+        if scaling.has_gaps or cells <= (limit if members == 1 else _SMALL // members):
             values, observed = standardised_copy(
                 source, block.standardiser, roots, scaling.has_gaps
             )
@@ -128,7 +135,7 @@ def prepare_rows(rows: Rows, scalings: Sequence[Scaling], n_candidates: int = 1)
                 **facts,
             )
         else:
-            operator = _implicit(source, block, roots, rows, facts)
+            operator = _implicit(raw, block, roots, facts)
         blocks.append(block.finished(operator))
     return _prepared(blocks, is_reduced=False)
 
@@ -146,7 +153,7 @@ def prepare_scatter(scatter: Scatter, scalings: Sequence[Scaling], rows: Rows | 
     finished = []
     for j, (block, own) in enumerate(zip(blocks, scatter.columns, strict=True)):
         k = scatter.mask_of(j)
-        is_single = rows is not None and rows.sources[j].dtype == xp.float32
+        is_single = rows is not None and has_dtype(rows.sources[j], "float32")
         operator = Stored(
             values=root[:, :, own]
             * (block.standardiser.scale / xp.sqrt(block.divisor))[:, None, :],
@@ -257,7 +264,7 @@ def _slab_scale(deviation: Array, shape: tuple[int, ...], mode: int) -> Array:
     return xp.reshape(xp.broadcast_to(scale, folded.shape), deviation.shape)
 
 
-def raw_rows(source: Source, standardiser: Standardiser, rows: Rows) -> RawRows:
+def _raw_rows(source: Source, standardiser: Standardiser, rows: Rows) -> RawRows:
     backend = rows.backend
     if len(source.shape) > 2 and is_resident(source, backend):
         # A tensor that is not in C order is copied here once, and not by every product.
@@ -266,18 +273,16 @@ def raw_rows(source: Source, standardiser: Standardiser, rows: Rows) -> RawRows:
     return RawRows(source, standardiser.origin, standardiser.is_far, backend, standardiser.dtype)
 
 
-def _implicit(
-    source: Source, block: _Block, roots: Array, rows: Rows, facts: dict[str, Array]
-) -> Implicit:
+def _implicit(raw: RawRows, block: _Block, roots: Array, facts: dict[str, Array]) -> Implicit:
     standardiser = block.standardiser
     return Implicit(
-        raw=raw_rows(source, standardiser, rows),
+        raw=raw,
         roots=roots,
         scale=standardiser.scale,
         common_scale=block.common_scale,
         removed_scores=roots[:, None, :],
         deflators=(standardiser.offset * standardiser.scale)[:, None, :],
-        n_scores=rows.n_rows,
+        n_scores=roots.shape[1],
         epsilon=EPSILON[standardiser.dtype],
         **facts,
     )

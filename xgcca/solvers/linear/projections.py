@@ -7,7 +7,7 @@ with t. So running sums find k, and a quadratic gives t = mean(d) + b·sd(d)/√
 
 from dataclasses import dataclass
 
-from xgcca.solvers.linear.algebra import TINY, norm, reciprocal, unit
+from xgcca.solvers.linear.algebra import TINY, norm, reciprocal, take_last, unit
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca_backends import Array, Backend, backend_of, namespace
 
@@ -52,23 +52,12 @@ class Constraint:
                 )
             else:
                 assert self.n_nonzero is not None
-                cut = _at(ordered, self.n_nonzero - 1)
+                cut = take_last(ordered, self.n_nonzero - 1)
                 kept = xp.where((untied <= cut) & (distance < 1), 1 - distance, 0.0)
         if self.nonnegative:
             # With no positive entry, the least negative one is best.
             return unit(xp.where(top > 0, kept, xp.astype((sizes == top) & (top < 0), xp.float64)))
         return xp.copysign(kept, vectors) * (xp.astype(top > 0, xp.float64) / (norm(kept) + TINY))
-
-
-def _at(values: Array, index: Array) -> Array:
-    """Entries (D, K, 1) of values (D, K, p). Either may be shared by the members."""
-    xp = namespace(values)
-    batch = (max(values.shape[0], index.shape[0]), values.shape[1])
-    return xp.take_along_axis(
-        xp.broadcast_to(values, (*batch, values.shape[2])),
-        xp.broadcast_to(index, (*batch, 1)),
-        axis=2,
-    )
 
 
 def _soft_level(distance: Array, bound: Array, positions: Array) -> Array:
@@ -81,11 +70,11 @@ def _soft_level(distance: Array, bound: Array, positions: Array) -> Array:
     enters = l1 * l1 <= bound * bound * ((l1 - sums) * distance + squares)
     entered = xp.count_nonzero(enters, axis=-1, keepdims=True)
     count = xp.astype(entered, xp.float64)
-    mean = _at(sums, entered - 1) / count
-    variance = xp.abs(_at(squares, entered - 1) / count - mean * mean)
+    mean = take_last(sums, entered - 1) / count
+    variance = xp.abs(take_last(squares, entered - 1) / count - mean * mean)
     room = count - bound * bound
     # With no room, even equal entries meet the bound, and the level is that of the next entry.
     level = xp.where(room > 1e-12, mean + bound * xp.sqrt(variance * reciprocal(room)), 1.0)
     is_last = entered == distance.shape[-1]
-    following = xp.where(is_last, 1.0, _at(distance, xp.where(is_last, 0, entered)))
+    following = xp.where(is_last, 1.0, take_last(distance, xp.where(is_last, 0, entered)))
     return xp.minimum(xp.where(level < 1, level, 1.0), following)

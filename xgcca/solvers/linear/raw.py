@@ -13,7 +13,9 @@ from xgcca_backends import (
     Source,
     by_columns,
     gram,
+    has_dtype,
     map_over_rows,
+    matmul,
     namespace,
     read,
     sum_over_rows,
@@ -31,16 +33,20 @@ class RawRows(NamedTuple):
     backend: Backend
     dtype: str
 
-    def times(self, weights: Array) -> Array:
-        """(D, S, n) for weights (D, S, p)."""
+    def times(self, weights: Array, offset: Array | None = None) -> Array:
+        """(D, S, n) for weights (D, S, p). A further `offset` (D, p) is taken off the rows."""
         xp = self.backend.xp
         flat = xp.reshape(weights, (-1, weights.shape[-1]))
         function = self._before_origin(_times, weights=self.backend.asarray(flat, self.dtype))
-        (scores,) = map_over_rows(function, [self.source], self.backend, row_bytes=self._copied())
-        scores = xp.astype(scores, xp.float64, copy=False).mT
+        (scores,) = map_over_rows(
+            function, [self.source], self.backend, row_bytes=self.copied_bytes()
+        )
+        scores = xp.reshape(xp.astype(scores, xp.float64, copy=False).mT, (*weights.shape[:2], -1))
         if not self.is_far:
-            scores = scores - (flat @ self.origin)[:, None]
-        return xp.reshape(scores, (*weights.shape[:2], -1))
+            offset = self.origin[None, :] if offset is None else self.origin + offset
+        if offset is not None:
+            scores -= weights @ offset[:, :, None]
+        return scores
 
     def back(self, scores: Array) -> Array:
         """(D, S, p) for scores (D, S, n)."""
@@ -48,7 +54,7 @@ class RawRows(NamedTuple):
         flat = xp.reshape(scores, (-1, scores.shape[-1]))
         sources = [self.source, self.backend.asarray(flat, self.dtype).mT]
         (gradient,) = sum_over_rows(
-            self._before_origin(_back), sources, self.backend, row_bytes=self._copied()
+            self._before_origin(_back), sources, self.backend, row_bytes=self.copied_bytes()
         )
         if not self.is_far:
             gradient -= xp.sum(flat, axis=1, keepdims=True) * self.origin
@@ -58,7 +64,9 @@ class RawRows(NamedTuple):
         """(D, S·R, n, p_mode)."""
         xp = self.backend.xp
         function = self._before_origin(_contracted, contraction=contraction)
-        (rows,) = map_over_rows(function, [self.source], self.backend, row_bytes=self._copied())
+        (rows,) = map_over_rows(
+            function, [self.source], self.backend, row_bytes=self.copied_bytes()
+        )
         rows = xp.moveaxis(xp.astype(rows, xp.float64, copy=False), 0, 2)
         return rows if self.is_far else rows - contraction(self.origin[None, None, :])
 
@@ -124,9 +132,9 @@ class RawRows(NamedTuple):
         origin = self.origin if self.is_far else None
         return partial(_on_shifted, partial(function, **constants), origin, self.dtype)
 
-    def _copied(self) -> int:
-        """Bytes of a row that a product must copy."""
-        in_place = not self.is_far and self.source.dtype == getattr(self.backend.xp, self.dtype)
+    def copied_bytes(self) -> int:
+        """Of one row, by each product."""
+        in_place = not self.is_far and has_dtype(self.source, self.dtype)
         return 0 if in_place else 16 * prod(self.source.shape[1:])
 
 
@@ -139,7 +147,7 @@ def _on_shifted(
 
 
 def _times(rows: Array, *, weights: Array) -> tuple[Array]:
-    return (rows @ weights.mT,)
+    return (matmul(weights, rows.mT).mT,)
 
 
 def _back(rows: Array, scores: Array) -> tuple[Array]:
@@ -159,10 +167,10 @@ def _kernel(
     kernels = []
     # One member at a time: the product dwarfs the loop, and the scaled copy stays in cache.
     for member in range(scale.shape[0]):
-        if kept is None:
-            scaled = rows * scale[member, :]
-        else:
+        if kept is not None:
             scaled = xp.take(rows, kept[member, :], axis=0)
-            scaled *= scale[member, :]
+        else:
+            scaled = rows if member == scale.shape[0] - 1 else xp.asarray(rows, copy=True)
+        scaled *= scale[member, :]
         kernels.append(gram(scaled.mT))
     return (xp.stack(kernels),)

@@ -14,7 +14,7 @@ from itertools import accumulate
 from math import prod
 from typing import NamedTuple, Self
 
-from xgcca.solvers.linear.algebra import reciprocal, shifted_factor
+from xgcca.solvers.linear.algebra import reciprocal, shifted_factor, triangular_inverse
 from xgcca.solvers.linear.spectrum import TRUSTED_POWER
 from xgcca.solvers.moments import Moments, from_sums, spread_rows, typical_row
 from xgcca_backends import (
@@ -24,7 +24,6 @@ from xgcca_backends import (
     backend_of,
     cholesky,
     gram,
-    inverse,
     namespace,
     read,
     require_memory,
@@ -164,7 +163,7 @@ class Scatter:
         factor, shift = shifted_factor(correlations, epsilon)
         if is_covered or rows is None:
             return factor.mT * lengths, 3 * shift**0.5
-        whitener = balance.mT * inverse(factor).mT
+        whitener = balance.mT * triangular_inverse(factor).mT
         function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
         (again,) = _over_rows(function, rows)
         correction, last_shift = shifted_factor(again + constants, EPSILON["float64"])

@@ -71,7 +71,7 @@ class ScoreMap:
             raw = RawRows(
                 sources[j], standardiser.origin, standardiser.is_far, backend, standardiser.dtype
             )
-            both = raw.times(rotations) - rotations @ standardiser.offset[:, :, None]
+            both = raw.times(rotations, standardiser.offset)
             scores[j] = both[:, :count, :]
             if self.has_superblock:
                 share = _masked(both[:, count:, :] * block.boost, masks[j])

@@ -21,6 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tensorly.datasets import load_covid19_serology
 
 import xgcca
+from xgcca.solvers.linear.algebra import triangular_inverse
 from xgcca_backends import to_host
 
 LAYOUTS = [
@@ -292,3 +293,11 @@ def test_a_second_component_with_no_optimum_is_explained():
         model.fit(blocks)
     assert_parallel(*unfolded(model.weights_[0]).T, tolerance=0.1)
     assert model.set_params(deflation="factors").fit(blocks).converged_
+
+
+@pytest.mark.parametrize("size", [5, 128, 301])
+def test_the_inverse_of_a_long_modes_factor(backend, size):
+    columns = np.random.default_rng(0).standard_normal((2, size, 2 * size))
+    lower = np.linalg.cholesky(columns @ columns.mT)
+    result = to_host(triangular_inverse(backend.asarray(lower)))
+    assert_allclose(result @ lower, np.broadcast_to(np.eye(size), lower.shape), atol=1e-12)

@@ -15,6 +15,7 @@ from linear_cases import (
 from numpy.testing import assert_allclose
 from scipy.linalg import subspace_angles
 from scipy.optimize import brentq
+from sklearn.cross_decomposition import PLSCanonical
 from sklearn.exceptions import ConvergenceWarning
 
 import xgcca
@@ -325,3 +326,35 @@ def test_partial_fit_equals_one_fit(make, missing):
         assert_allclose(ours, theirs, atol=1e-6)
     with pytest.raises(ValueError, match="cannot go on from fit"):
         whole.partial_fit(blocks)
+
+
+@pytest.mark.parametrize("widths", [(9, 7), (7, 9)])
+def test_nearly_tied_canonical_correlations_need_few_sweeps(backend, widths):
+    rng = np.random.default_rng(0)
+    correlations = np.array([0.9, 0.6, 0.30002, 0.30001, 0.3])
+    columns = rng.standard_normal((60, 16))
+    basis = np.linalg.qr(columns - columns.mean(axis=0))[0]
+    first, second = basis[:, : widths[0]], basis[:, widths[0] :].copy()
+    second[:, :5] = correlations * first[:, :5] + np.sqrt(1 - correlations**2) * second[:, :5]
+    blocks = [x @ rng.standard_normal((x.shape[1],) * 2) for x in (first, second)]
+    model = xgcca.RGCCA(5, tau=0, tol=1e-10).fit(list(map(backend.asarray, blocks)))
+    for scores, truth in zip(model.scores_, (first, second), strict=True):
+        for h in range(5):
+            assert_parallel(to_host(scores)[:, h], truth[:, h])
+    assert to_host(model.n_iter_)[2:].max() <= 3
+
+
+@pytest.mark.parametrize(("n", "widths"), [(40, (8, 6)), (3000, (6, 9)), (30, (9000, 60))])
+def test_many_components_of_two_blocks_are_those_of_canonical_pls(n, widths):
+    blocks = planted(np.random.default_rng(1), n, widths)
+    model = xgcca.RGCCA(5, tol=1e-10).fit(blocks)
+    reference = PLSCanonical(5, algorithm="svd").fit(*blocks)
+    assert_same_up_to_sign(model.weights_, [reference.x_weights_, reference.y_weights_])
+
+
+@pytest.mark.parametrize("width", [9000, 150_000])
+def test_sparse_weights_ignore_far_means_whether_or_not_the_block_is_copied(width):
+    blocks = planted(np.random.default_rng(2), 30, (width, 20))
+    model = xgcca.RGCCA(2, n_nonzero=10, n_init=1)
+    near = model.fit(blocks).weights_
+    assert_same_up_to_sign(model.fit([block + 1e6 for block in blocks]).weights_, near)

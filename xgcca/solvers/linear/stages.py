@@ -8,6 +8,7 @@ from xgcca.solvers.linear.component import Optimum, maximise
 from xgcca.solvers.linear.kinds import Coefficients, Direct, Kind, Whitened
 from xgcca.solvers.linear.kronecker import Kronecker
 from xgcca.solvers.linear.operators import KERNEL_ROWS, Deflatable, Operator, joined
+from xgcca.solvers.linear.pairs import Pairs
 from xgcca.solvers.linear.problem import BlockSpec, Deflation, Problem
 from xgcca.solvers.linear.projections import Constraint
 from xgcca.solvers.linear.shrinkage import optimal_tau
@@ -66,7 +67,7 @@ def stages(
         operator.keeping_kernel() if _is_refactored(problem, j) else operator
         for j, operator in enumerate(operators)
     )
-    stage, undeflated = None, operators
+    stage, pairs, undeflated = None, None, operators
     for component, specs in enumerate(problem.specs):
         whole = (joined(operators),) if problem.superblock else ()
         parts = undeflated if problem.deflation == "superblock" else operators
@@ -85,6 +86,8 @@ def stages(
             else:
                 blocks.append(_next_block(operator, tau, stage, problem, component, j))
         targets = [block.sketch.targets() for block in blocks]
+        if pairs := Pairs.of([block.kind for block in blocks], problem, component, pairs):
+            targets = pairs.targets(targets)
         epsilon = max(operator.epsilon for operator in operators)
         optimum = maximise(
             tuple(b.kind.updater for b in blocks), targets, problem, component, epsilon

@@ -1,7 +1,14 @@
 """Where xgcca computes: backend choice, primitives outside the Array API, passes over rows."""
 
+from xgcca_backends.activations import (
+    relu_in_place,
+    tanh_in_place,
+    times_relu_slope,
+    times_tanh_slope,
+)
 from xgcca_backends.choice import choose_backend
 from xgcca_backends.device import HOST, Array, Backend, backend_of, namespace, read, to_host
+from xgcca_backends.leading import leading_eigh
 from xgcca_backends.memory import free_memory, require_memory, working_bytes
 from xgcca_backends.primitives import (
     cholesky,
@@ -30,7 +37,6 @@ from xgcca_backends.sources import (
     keep_on_device,
     take_rows,
 )
-from xgcca_backends.tanh import tanh_in_place, times_tanh_slope
 
 __all__ = [
     "HOST",
@@ -52,10 +58,12 @@ __all__ = [
     "is_resident",
     "keep_on_device",
     "keep_on_workers",
+    "leading_eigh",
     "map_over_rows",
     "matmul",
     "namespace",
     "read",
+    "relu_in_place",
     "require_memory",
     "scatter_add",
     "seeded_normal",
@@ -64,6 +72,7 @@ __all__ = [
     "synchronize",
     "take_rows",
     "tanh_in_place",
+    "times_relu_slope",
     "times_tanh_slope",
     "to_host",
     "working_bytes",

@@ -9,6 +9,7 @@ from xgcca_backends import (
     gram,
     inner_products,
     inverse,
+    leading_eigh,
     matmul,
     scatter_add,
     seeded_normal,
@@ -129,3 +130,24 @@ def test_draws_are_those_of_numpy(backend):
     draws = seeded_normal([3, 1], (2, 3), backend.zeros((1,)))
     assert backend_of(draws) == backend
     assert np.array_equal(to_host(draws), np.random.default_rng([3, 1]).standard_normal((2, 3)))
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        [0.9, 0.7, *np.linspace(0.1, 0, 398)],
+        [1.0, 1.0, 1.0, *np.linspace(0.2, 0, 397)],
+        np.linspace(1, 0.99, 400),
+        [0.5, *[0.0] * 399],
+        [0.0] * 400,
+    ],
+    ids=["separate", "tied", "crowded", "rank one", "zero"],
+)
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_leading_eigenpairs_of_a_large_matrix(backend, spectrum, is_diagonal):
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((400, 400)))[0]
+    matrix = np.diag(spectrum) if is_diagonal else turn * spectrum @ turn.T
+    values, vectors = (to_host(a)[0] for a in leading_eigh(backend.asarray(matrix[None]), 2))
+    np.testing.assert_allclose(values, spectrum[:2], atol=1e-13)
+    np.testing.assert_allclose(matrix @ vectors, vectors * values, atol=1e-12)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(2), atol=1e-12)

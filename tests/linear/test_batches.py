@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import xgcca
+from xgcca.solvers.linear import permutations
 from xgcca_backends import to_host
 
 MATRICES = {"small": (40, (5, 8, 4)), "tall": (9000, (6, 5, 4)), "wide": (30, (4000, 60, 5))}
@@ -111,3 +112,21 @@ def test_permuted_members_equal_fits_on_permuted_rows(model, layout, backend):
         assert_allclose(own[0], getattr(alone, name)[0], rtol=1e-6)
     if name == "criterion_":
         assert_allclose(statistics[0], clone(model).fit(blocks).criterion_, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgcca.RGCCA(3, tau=[0.5, 0], tol=1e-14),
+        xgcca.RGCCA(3, deflation="weights", tol=1e-14),
+    ],
+)
+def test_later_components_of_permutations_are_the_same_when_reduced(model, monkeypatch):
+    blocks = planted(np.random.default_rng(3), 60, (7, 5))
+
+    def null_statistics(reduce):
+        monkeypatch.setattr(permutations, "_is_worth_reducing", lambda _: reduce)
+        test = xgcca.permutation_test(model, blocks, n_permutations=9, random_state=0)
+        return test.null_statistics
+
+    assert_allclose(null_statistics(True), null_statistics(False), rtol=1e-7)

@@ -12,7 +12,7 @@ A'A may be a mean over rows instead of a sum; F'F = I then holds as a mean too.
 
 from dataclasses import dataclass
 
-from xgcca_backends import Array, eigh, namespace
+from xgcca_backends import Array, leading_eigh, namespace
 
 # A mean projector's eigenvalues lie in [0, 1]. Below this, a component is rounding noise.
 NULL_EIGENVALUE = 1e-10
@@ -29,7 +29,7 @@ class Integration:
     coefficients: Array
     """(B, Q, H): A'F. Block k's best approximation of F is A_k @ its rows of this."""
     rank: Array
-    """(B,), float64: how many of all Q eigenvalues are not null."""
+    """(B,), float64: how many of the H eigenvalues are not null."""
 
 
 def integrate(gram: Array, feature_weights: Array, n_components: int) -> Integration:
@@ -39,11 +39,9 @@ def integrate(gram: Array, feature_weights: Array, n_components: int) -> Integra
     """
     xp = namespace(gram)
     roots = xp.sqrt(feature_weights)[..., None]
-    values, vectors = eigh(roots * gram * roots.mT)
-    rank = xp.sum(xp.astype(values > NULL_EIGENVALUE, xp.float64), axis=-1)
-    kept = min(n_components, gram.shape[-1])
-    values, vectors = values[..., :kept], vectors[..., :kept]
+    values, vectors = leading_eigh(roots * gram * roots.mT, n_components)
     real = values > NULL_EIGENVALUE
     inverse_roots = xp.where(real, 1 / xp.sqrt(xp.where(real, values, 1.0)), 0.0)
     common = roots * vectors * inverse_roots[..., None, :]
+    rank = xp.sum(xp.astype(real, xp.float64), axis=-1)
     return Integration(xp.where(real, values, 0.0), common, gram @ common, rank)

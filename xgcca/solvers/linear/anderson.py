@@ -55,14 +55,9 @@ class Anderson:
     def with_points(self, kept: Array, image: Array, residual: Array) -> Self:
         """Where a point is not `kept` (D, S), only the last good one is remembered."""
         xp, mask = namespace(kept), kept[..., None]
-        rings = (
-            xp.where(mask[..., None], ring, 0.0)
-            for ring in (self.image_changes, self.residual_changes)
-        )
-        cleared = type(self)(
-            self.image, self.residual, next(rings), next(rings), self.ridge, self.count
-        )
-        return cleared.with_point(
+        for ring in (self.image_changes, self.residual_changes):
+            ring *= xp.astype(mask[..., None], ring.dtype)
+        return self.with_point(
             xp.where(mask, image, self.image), xp.where(mask, residual, self.residual)
         )
 

@@ -27,7 +27,7 @@ class CarrollFit:
     score_map: ScoreMap
     """To each block's best approximation of variates with F'F = I over the rows."""
     rank: Array
-    """(D,): of all the blocks together."""
+    """(D,): of all the blocks together, up to H."""
     block_ranks: tuple[Array, ...]
     is_unrelated: Array
     """(D,): the blocks' first scores are exactly uncorrelated."""

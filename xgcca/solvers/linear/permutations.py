@@ -22,6 +22,7 @@ from xgcca_backends import Array, backend_of, gram, namespace, sum_over_rows
 # Where one Gram product for each order is quicker than sweeps over all the rows.
 _TALL_CELLS = 1 << 17
 _TALL_WIDTH = 600
+_NARROW_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,7 @@ def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Arr
     criteria = []
     for component, stage in enumerate(stages):
         blocks = stage.blocks
-        n_rows, width = rows.shape[2], sum(block.operator.width for block in blocks)
-        is_tall = width <= min(n_rows // 8, _TALL_WIDTH) and n_rows * width > _TALL_CELLS
-        if is_tall and not problem.superblock:
+        if not problem.superblock and _is_worth_reducing(blocks):
             kinds, targets = _reduced(blocks, orders)
         else:
             orders = [order.with_inverse() for order in orders]
@@ -95,6 +94,15 @@ def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Arr
                 common = problem.superblock and problem.deflation != "weights"
                 orders[j] = orders[j].keeping(stage.found[-1 if common else j].score)
     return xp.stack(criteria, axis=1)
+
+
+def _is_worth_reducing(blocks: tuple[Block, ...]) -> bool:
+    first, width = blocks[0].operator, sum(block.operator.width for block in blocks)
+    n_rows = first.n_scores
+    if width <= min(n_rows // 12, _TALL_WIDTH) and n_rows * width > _TALL_CELLS:
+        return True
+    # A GPU would idle through a loop of small products.
+    return width <= min(n_rows // 2, _NARROW_WIDTH) and not first.backend.is_gpu
 
 
 def _reordered(

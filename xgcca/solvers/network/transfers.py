@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from xgcca_backends import Array, namespace, tanh_in_place, times_tanh_slope
+from xgcca_backends import (
+    Array,
+    namespace,
+    relu_in_place,
+    tanh_in_place,
+    times_relu_slope,
+    times_tanh_slope,
+)
 
 
 @dataclass(frozen=True)
@@ -22,17 +29,10 @@ class Transfer:
     offset: float = 0.0
 
 
-def _relu(z: Array) -> Array:
-    return namespace(z).where(z > 0, z, 0.0)
-
-
-def _times_relu_slope(factor: Array, value: Array) -> Array:
-    return namespace(value).where(value > 0, factor, 0.0)
-
-
 def _softplus(z: Array) -> Array:
     xp = namespace(z)
-    return _relu(z) + xp.log1p(xp.exp(-xp.abs(z)))
+    bend = xp.log1p(xp.exp(-xp.abs(z)))
+    return bend + relu_in_place(z)
 
 
 def _times_softplus_slope(factor: Array, value: Array) -> Array:
@@ -42,7 +42,7 @@ def _times_softplus_slope(factor: Array, value: Array) -> Array:
 TRANSFERS = {
     "sigmoid": Transfer(tanh_in_place, times_tanh_slope, gain=0.5, offset=0.5),
     "tanh": Transfer(tanh_in_place, times_tanh_slope),
-    "relu": Transfer(_relu, _times_relu_slope),
+    "relu": Transfer(relu_in_place, times_relu_slope),
     "softplus": Transfer(_softplus, _times_softplus_slope),
     "linear": Transfer(lambda z: z, lambda factor, _: factor),
 }

@@ -13,12 +13,12 @@ def tall():
     return workloads.linear(50_000, [200] * 3)
 
 
-def wide():
-    return workloads.linear(200, [15_000, 2000, 500])
+def wide(seed=0):
+    return workloads.linear(200, [15_000, 2000, 500], seed)
 
 
-def raman():
-    return workloads.multiway(26, [(751, 7)] * 5)
+def raman(seed=0):
+    return workloads.multiway(26, [(751, 7)] * 5, seed)
 
 
 def eeg():
@@ -32,7 +32,6 @@ CASES = {
     "sparse": (wide, xgcca.RGCCA(2, sparsity=0.2, n_init=1)),
     "small": (lambda: workloads.linear(100, [10, 20, 5]), xgcca.RGCCA(2, tau=0.5)),
     "raman": (raman, xgcca.MGCCA(2, n_init=1)),
-    "raman-smooth": (raman, xgcca.MGCCA(smoothness=(30, 0), sparsity=(0.5, 1), n_init=1)),
     "eeg-separable": (eeg, xgcca.MGCCA(2, tau=0.5, metric="separable", n_init=1)),
     "eeg-exact": (eeg, xgcca.MGCCA(2, tau=0.5, n_init=1)),
 }
@@ -60,7 +59,7 @@ class Fit:
 
 
 class NewRows:
-    params = ([1, 1_000_000], BACKENDS)
+    params = ([2, 1_000_000], BACKENDS)
     param_names = ("rows", "backend")
 
     def setup(self, rows, backend):
@@ -71,3 +70,6 @@ class NewRows:
 
     def time_transform(self, rows, backend):
         synchronize(self.model.transform(self.blocks)[0])
+
+    def time_score(self, rows, backend):
+        self.model.score(self.blocks)

@@ -7,7 +7,7 @@ import xgcca
 from . import workloads
 from .common import BACKENDS, on_backend
 
-_SHAPES = {"small": (100, [10, 20, 5]), "wide": (200, [15000, 2000, 500])}
+_SHAPES = {"small": (100, [10, 20, 5]), "long": (3000, [20] * 3), "wide": (200, [15000, 2000, 500])}
 
 
 class Resampling:

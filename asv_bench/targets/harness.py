@@ -62,6 +62,12 @@ def timed(call, *, repeats=5, budget=3.0):
     return min(times), result
 
 
+def in_turns(*calls, repeats=5):
+    """The least seconds of each call. Taking turns spreads a busy machine's slow spells evenly."""
+    rounds = [[timed(call, repeats=repeats, budget=1.0)[0] for call in calls] for _ in range(3)]
+    return tuple(map(min, zip(*rounds, strict=True)))
+
+
 def peak_bytes(call):
     """The most memory that Python and NumPy hold during a call, beyond what they held before."""
     tracemalloc.start()

@@ -5,16 +5,16 @@ from sklearn.base import clone
 
 import xgcca
 from asv_bench.benchmarks import workloads
-from asv_bench.targets.harness import Comparison, peak_bytes, scaled, timed
+from asv_bench.targets.harness import Comparison, in_turns, peak_bytes, scaled
 
 
-def gram_seconds(blocks):
-    """X'X of the joined blocks when they are tall, else XX' of each unfolded block."""
+def gram_product(blocks):
+    """A call that forms X'X of the joined blocks if they are tall, else XX' of each block."""
     unfolded = [block.reshape(len(block), -1) for block in blocks]
     if len(blocks[0]) > sum(block.shape[1] for block in unfolded):
         joined = np.hstack(unfolded)
-        return timed(lambda: joined.T @ joined)[0]
-    return timed(lambda: [block @ block.T for block in unfolded], repeats=10)[0]
+        return lambda: joined.T @ joined
+    return lambda: [block @ block.T for block in unfolded]
 
 
 def first_covariance(weights, blocks, tau):
@@ -28,8 +28,7 @@ def first_covariance(weights, blocks, tau):
 
 def beside_peer(work, model, peer, blocks, repeats=5, **target):
     """Times xgcca with its default scaling. Quality is judged on the peer's terms."""
-    ours, _ = timed(lambda: model.fit(blocks), repeats=2 * repeats)
-    theirs, _ = timed(lambda: peer.fit(blocks), repeats=repeats)
+    ours, theirs = in_turns(lambda: model.fit(blocks), lambda: peer.fit(blocks), repeats=repeats)
     if isinstance(model, xgcca.GCCA):
         measure, converged = "homogeneity", True
         mine, others = map(workloads.homogeneity, (model.scores_, peer.transform(blocks)))
@@ -50,14 +49,14 @@ def beside_peer(work, model, peer, blocks, repeats=5, **target):
 
 def beside_gram(work, model, blocks, grams):
     """Quality is the criterion, as a share of the best that many starts find."""
-    ours, _ = timed(lambda: model.fit(blocks))
+    ours, gram = in_turns(lambda: model.fit(blocks), gram_product(blocks), repeats=10)
     reached = model.criterion_.sum()
     best = xgcca.MGCCA(**model.get_params() | {"n_init": 8}).fit(blocks).criterion_.sum()
     return Comparison(
         work,
         ours,
         "Gram",
-        gram_seconds(blocks),
+        gram,
         within=grams,
         quality=f"criterion {reached / best:.4f} of the best of 8 starts",
         quality_met=model.converged_ and reached >= best * (1 - 1e-6),

@@ -13,6 +13,8 @@ from xgcca_backends import (
     Backend,
     Source,
     backend_of,
+    is_resident,
+    map_over_rows,
     namespace,
     read,
     sum_over_rows,
@@ -63,7 +65,24 @@ def column_moments(
         origin = xp.sum(total, axis=0) / xp.sum(count, axis=0)
     else:
         origin = typical_row(source, rows, backend)
+        if n_rows < width == source.shape[1] and is_resident(source, backend):
+            return _by_columns(source, origin, weights, backend)
     return from_sums(origin, *sums_about(origin))
+
+
+def _by_columns(matrix: Array, origin: Array, weights: Array | None, backend: Backend) -> Moments:
+    """A few rows of a wide frame are scattered in memory, and their sums are as large as they."""
+    weights = backend.full((1, matrix.shape[0]), 1.0) if weights is None else weights
+
+    def sums(columns: Array, origin: Array) -> tuple[Array, ...]:
+        return tuple(
+            part.mT for part in _sums(columns.mT, weights.mT, origin=origin, gaps=False)[1:]
+        )
+
+    total, squares = map_over_rows(
+        sums, [matrix.mT, origin], backend, row_bytes=24 * matrix.shape[0]
+    )
+    return from_sums(origin, backend.xp.sum(weights, axis=1, keepdims=True), total.mT, squares.mT)
 
 
 def from_sums(origin: Array, count: Array, total: Array, squares: Array) -> Moments:

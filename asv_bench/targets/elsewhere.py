@@ -1,0 +1,130 @@
+"""Other shapes, settings and interfaces: twice the speed of cca-zoo, or else beside a floor."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import xgcca
+from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks.elsewhere import LINEAR, RIDGE
+from asv_bench.targets.harness import Comparison, in_turns, scaled
+from asv_bench.targets.linear import gram_product, tall_blocks, wide_blocks
+
+
+def nearest_peer(model, blocks, seed):
+    """The quickest model of cca-zoo that a user could take instead, if there is one."""
+    from cca_zoo.linear import CCA, MCCA
+    from cca_zoo.sparse import PMDCCA
+
+    is_plain = model.missing == "raise" and not getattr(model, "superblock", False)
+    if isinstance(model, xgcca.MGCCA) or model.tau == "optimal" or not is_plain:
+        return None
+    if getattr(model, "sparsity", None):
+        return PMDCCA(model.n_components, l1_bound=model.sparsity, random_state=seed)
+    if len(blocks) == 2 and model.tau == 0:
+        return CCA(model.n_components)
+    return MCCA(model.n_components, shrinkage=model.tau)
+
+
+def shapes(seed, scale):
+    for work, (make, model) in LINEAR.items():
+        blocks = make(seed)
+        blocks = [block[: scaled(len(block), scale, least=100)] for block in blocks]
+        if scale < 1:
+            blocks = [block[:, :40] for block in blocks]
+        if (peer := nearest_peer(model, blocks, seed)) is None:
+            ours, gram = in_turns(partial(model.fit, blocks), gram_product(blocks))
+            yield Comparison(work, ours, "Gram", gram, within=5)
+        else:
+            ours, theirs = in_turns(partial(model.fit, blocks), partial(peer.fit, blocks))
+            yield Comparison(work, ours, f"cca-zoo {type(peer).__name__}", theirs, faster=2)
+
+
+def frames(seed, scale):
+    import pandas as pd
+    import polars as pl
+    import xarray as xr
+
+    containers = {
+        "pandas": lambda block: pd.DataFrame(np.asfortranarray(block)),
+        "polars": pl.DataFrame,
+        "xarray": lambda block: xr.DataArray(block, dims=("row", f"of {block.shape[1]}")),
+    }
+    for shape, make in {"tall": tall_blocks, "wide": wide_blocks}.items():
+        blocks = make(seed, scale)
+        for name, wrap in containers.items():
+            wrapped = list(map(wrap, blocks))
+            ours, plain = in_turns(partial(RIDGE.fit, wrapped), partial(RIDGE.fit, blocks))
+            yield Comparison(f"{shape}, {name}", ours, "arrays", plain, within=1.2)
+
+
+def new_rows(seed, scale):
+    from cca_zoo.linear import MCCA
+
+    blocks = workloads.linear(scaled(1_000_000, scale, least=1000), [20] * 3, seed)
+    training = [block[:1000] for block in blocks]
+    model, peer = RIDGE.fit(training), MCCA(2, shrinkage=0.5).fit(training)
+    for method, n, faster in [("transform", 1, None), ("transform", None, 2), ("score", None, 2)]:
+        rows = [block[:n] for block in blocks]
+        ours, theirs = in_turns(*(partial(getattr(m, method), rows) for m in (model, peer)))
+        work = f"{method}, n = {len(rows[0]):,}"
+        yield Comparison(work, ours, "cca-zoo MCCA", theirs, faster=faster)
+
+
+def model_selection(seed, scale):
+    from cca_zoo import model_selection as peer
+    from cca_zoo.linear import CCA, MCCA
+    from sklearn.model_selection import cross_val_score
+
+    long = workloads.linear(scaled(20_000, scale, least=500), [50] * 3, seed)
+    ours, theirs = in_turns(
+        partial(cross_val_score, RIDGE, xgcca.Blocks(long)),
+        partial(peer.cross_val_score, MCCA(2, shrinkage=0.5), long),
+    )
+    yield Comparison("cross_val_score on Blocks", ours, "cca-zoo MCCA", theirs, faster=2)
+
+    pair = workloads.linear(300, [40, 30], seed)
+    options = {"n_permutations": scaled(499, scale), "random_state": seed}
+    ours, theirs = in_turns(
+        partial(xgcca.permutation_test, xgcca.RGCCA(2, tau=0), pair, progress=False, **options),
+        partial(peer.permutation_test_significance, CCA(2), pair, **options),
+    )
+    work = f"{options['n_permutations']} permutations of CCA"
+    yield Comparison(work, ours, "cca-zoo CCA", theirs, faster=2)
+
+
+def overheads(seed, scale):
+    def importing(module):
+        return partial(subprocess.run, [sys.executable, "-c", f"import {module}"], check=True)
+
+    ours, floor = in_turns(importing("xgcca"), importing("sklearn.base"))
+    yield Comparison("import", ours, "scikit-learn's", floor, within=5)
+
+    model = RIDGE.fit(wide_blocks(seed, scale))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+
+        def through_pickle():
+            path.write_bytes(pickle.dumps(model))
+            return pickle.loads(path.read_bytes())
+
+        def through_own_format():
+            xgcca.save(model, path)
+            return xgcca.load(path)
+
+        ours, floor = in_turns(through_own_format, through_pickle)
+    yield Comparison("save and load, wide", ours, "pickle", floor, within=5)
+
+
+ROWS = {
+    "shapes": shapes,
+    "frames": frames,
+    "new-rows": new_rows,
+    "model-selection": model_selection,
+    "overheads": overheads,
+}

@@ -46,6 +46,7 @@ def test_a_block_of_noise_beside_two_that_agree_has_no_significant_variable():
     result = bootstrap(RGCCA(), blocks, n_resamples=200, random_state=0)
     assert np.all(result.weights[0].adjusted_pvalues[:2] == 1 / 201)
     assert np.all(result.loadings[2].adjusted_pvalues > 0.05)
+    assert result.component_pvalues[0][0] == 1 / 201 < 0.05 < result.component_pvalues[2][0]
     assert result.correlations.adjusted_pvalues[0, 0, 1] < 0.05
 
 

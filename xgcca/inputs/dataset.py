@@ -5,7 +5,6 @@ from typing import Any, Literal, TypeAlias
 
 from xgcca_backends import HOST, Array, Backend, Source
 
-Level: TypeAlias = Literal["numeric", "nominal", "ordinal"]
 Missing: TypeAlias = Literal["raise", "mean", "drop", "mask"]
 
 

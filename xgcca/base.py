@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from xgcca import summary
-from xgcca.blocks import Blocks, given, refuse_split_list
+from xgcca.blocks import Blocks, given, refuse_misordered_outcome, refuse_split_list
 from xgcca.inputs import labelling
 from xgcca.inputs.assembly import Options, read_new, read_training
 from xgcca.inputs.categories import Indicators, has_nominal
@@ -24,6 +24,7 @@ from xgcca.inputs.evaluation import (
     common_rows,
     evaluate,
     evaluate_lazily,
+    rows_with_common_score,
     with_absent_rows,
 )
 from xgcca.inputs.gaps import repair_new_rows
@@ -50,11 +51,6 @@ class Fit(Generic[Solution]):
     repair: Repair
     weights: Array | None = None
     present: tuple[Array | None, ...] | None = None
-
-
-def _rows_with_common_score(data: Dataset) -> Array | None:
-    pairs = zip(data.present or (), data.sources, strict=False)
-    return common_rows([rows for rows, source in pairs if source is not None], data.repair.rule)
 
 
 class MultiblockEstimator(
@@ -187,12 +183,13 @@ class MultiblockEstimator(
     def _block_scores(self, data: Dataset) -> RowResults:
         scores = self._transform(data)
         present = data.present or (None,) * len(data.sources)
-        return scores, [*present, _rows_with_common_score(data)][: len(scores)]
+        return scores, [*present, rows_with_common_score(data)][: len(scores)]
 
     def fit_transform(
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Any:
         """`fit`, then `transform` of the same blocks. The scores of `y` are never among them."""
+        refuse_misordered_outcome(blocks, y)
         return self.fit(blocks, y, sample_weight, groups).transform(blocks)
 
     def score(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -394,31 +391,3 @@ class MultiblockEstimator(
 
     def _plain(self, array: Array) -> Array:
         return labelling.plain(array, self._origin)
-
-
-class VariatesEstimator(MultiblockEstimator[Solution]):
-    """An estimator whose blocks all approximate one set of common variates."""
-
-    @abstractmethod
-    def _variates(self, data: Dataset) -> Array:
-        """(n, H), from the sources that are not None, weighted by `data.present`."""
-
-    def transform_variates(self, blocks: Any) -> Any:
-        """The common variates of rows, from whichever blocks each of them has.
-
-        Parameters
-        ----------
-        blocks : list, dict or Blocks
-            Blocks of shape (n, ...), as for `transform`.
-
-        Returns
-        -------
-        array or frame of shape (n, n_components)
-            NaN in a row that has no block.
-        """
-        data = self._read_unrepaired(blocks)
-        (variates,) = self._evaluate(type(self)._common_scores, data)
-        return labelling.by_row(variates, data.origin)
-
-    def _common_scores(self, data: Dataset) -> RowResults:
-        return [self._variates(data)], [_rows_with_common_score(data)]

@@ -128,6 +128,18 @@ def given(blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = N
     return Given(blocks, y, sample_weight, groups)
 
 
+def refuse_misordered_outcome(blocks: Any, y: Any) -> None:
+    """The next step of a pipeline pairs the scores with `y` by position, whatever its labels."""
+    index, labels = blocks.index if isinstance(blocks, Blocks) else None, row_labels(y)
+    if index is None or labels is None or labels.equals(index):
+        return
+    if not set(labels).isdisjoint(index):
+        raise ValueError(
+            "The rows of y are not in the order of the Blocks, and scikit-learn pairs them by "
+            "position. Pass y.loc[blocks.index]."
+        )
+
+
 def refuse_split_list(blocks: Any) -> None:
     """Refuse a list that scikit-learn's cross-validation has cut from the user's list of blocks.
 

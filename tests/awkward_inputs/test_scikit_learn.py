@@ -149,3 +149,14 @@ def test_fit_changes_no_parameter_and_rows_are_scored_one_by_one(make):
     assert all(value is parameters[name] for name, value in model.get_params().items())
     singly = np.vstack([model.transform(blocks[row]) for row in (7, 3, 59)])
     assert_allclose(singly, together[[7, 3, 59]], atol=1e-12)
+
+
+@every_class
+def test_a_pipeline_refuses_an_outcome_in_another_order(make):
+    blocks = Blocks(frames())
+    y = pd.Series(FACTORS[:, 0], index=blocks.index)[::-1]
+    pipeline = make_pipeline(make(), LinearRegression())
+    with pytest.raises(ValueError, match=r"y.loc\[blocks.index\]"):
+        pipeline.fit(blocks, y)
+    ordered = y.loc[blocks.index]
+    assert pipeline.fit(blocks, ordered).score(blocks, ordered) > 0.6

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xgcca.base import VariatesEstimator
 from xgcca.checks import number_within, whole_number
 from xgcca.inference.batches import Schedule, Tally
 from xgcca.inference.bootstrap_result import BootstrapResult
@@ -26,6 +25,7 @@ from xgcca.ngcano import NGCANO
 from xgcca.ngcano.resampling import curve_inputs
 from xgcca.replicates import Replicates
 from xgcca.solvers.agreement import block_correlations
+from xgcca.variates import VariatesEstimator
 from xgcca_backends import HOST, Array, namespace, require_memory, to_host
 
 Quantities: TypeAlias = dict[tuple[str, int], Array]

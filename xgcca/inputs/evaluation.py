@@ -40,6 +40,11 @@ def common_rows(present: Sequence[Array | None] | None, rule: str) -> Array | No
         return combine(backend.xp.stack(masks), axis=0)
 
 
+def rows_with_common_score(data: Dataset) -> Array | None:
+    pairs = zip(data.present or (), data.sources, strict=False)
+    return common_rows([rows for rows, source in pairs if source is not None], data.repair.rule)
+
+
 def evaluate(model: Model, data: Dataset) -> list[Array | None]:
     """The model's results on repaired rows, with NaN where a row is absent."""
     xp = data.backend.xp

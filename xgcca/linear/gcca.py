@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
-from xgcca.base import VariatesEstimator
 from xgcca.checks import as_list, number_within, whole_number
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
@@ -33,6 +32,7 @@ from xgcca.solvers.linear.preprocessing import Prepared, Scaling, prepare, prepa
 from xgcca.solvers.linear.scatter import Scatter
 from xgcca.solvers.linear.scoring import ScoreMap
 from xgcca.solvers.variates import common_variates, orthonormaliser
+from xgcca.variates import VariatesEstimator
 from xgcca_backends import Array, namespace, read
 
 

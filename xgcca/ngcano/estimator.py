@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from xgcca.base import VariatesEstimator
 from xgcca.inputs import Dataset
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.evaluation import common_rows, with_absent_rows
@@ -18,6 +17,7 @@ from xgcca.ngcano.settings import Settings, read_settings
 from xgcca.ngcano.solution import Solution, solve
 from xgcca.replicates import Replicates
 from xgcca.solvers.variates import common_variates
+from xgcca.variates import VariatesEstimator
 from xgcca_backends import Array, backend_of, to_host
 
 

@@ -154,7 +154,7 @@ def test_fit_changes_no_parameter_and_rows_are_scored_one_by_one(make):
 @every_class
 def test_a_pipeline_refuses_an_outcome_in_another_order(make):
     blocks = Blocks(frames())
-    y = pd.Series(FACTORS[:, 0], index=blocks.index)[::-1]
+    y = pd.DataFrame(FACTORS[:, :2], index=blocks.index)[::-1]
     pipeline = make_pipeline(make(), LinearRegression())
     with pytest.raises(ValueError, match=r"y.loc\[blocks.index\]"):
         pipeline.fit(blocks, y)

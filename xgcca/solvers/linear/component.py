@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from xgcca.solvers.linear.algebra import norm
+from xgcca.solvers.linear.algebra import map_arrays, norm
 from xgcca.solvers.linear.kinds import Coefficients, Updater
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.starts import aligned_signs
-from xgcca.solvers.linear.sweeps import Ascent, Design, Iterate, ascend, choose
-from xgcca_backends import Array, backend_of, namespace
+from xgcca.solvers.linear.sweeps import Ascent, Design, History, Iterate, ascend, choose
+from xgcca_backends import Array, backend_of, namespace, read
 
 # Starts race to this tolerance, which tells their optima apart; only the winner goes on.
 _RACE_TOL = 5e-3
@@ -53,17 +53,15 @@ def maximise(
     history: list[Array] = []
     n_agreeing = backend.full((members,), 1, xp.int64)
     if n_starts > 1:
-        tol = max(problem.tol, _RACE_TOL)
-        state, history = ascend(kinds, design, state, tol, max(problem.max_iter // 2, 1), epsilon)
+        state, race = _race(kinds, design, state, problem, epsilon)
         best, n_agreeing = _best_start(state.iterate)
-        if members == 1:
-            history = [xp.take_along_axis(values, best, axis=1) for values in history]
+        history = _criteria(race, read(best)[0][0] if members == 1 else None)
         first, slowness = _pick(first, best), xp.take_along_axis(state.slowness, best, axis=1)
         state = Ascent(_pick(state.iterate, best), slowness < 0, slowness)
     state, rest = ascend(
         kinds, design, state, problem.tol, problem.max_iter - len(history), epsilon
     )
-    history += rest
+    history += _criteria(rest, None)
 
     last = state.iterate
     is_alone = design.is_alone(last.scores, epsilon)
@@ -111,6 +109,28 @@ def _start(
         signed = [j for j, spec in enumerate(problem.specs[component]) if spec.is_signed]
         scores = scores * aligned_signs(scores, design.links, (signed or [0])[0])
     return Iterate(scores, coefficients, design.criterion(scores)), design
+
+
+def _race(
+    kinds: tuple[Updater, ...], design: Design, state: Ascent, problem: Problem, epsilon: float
+) -> tuple[Ascent, History]:
+    """The starts of a single fit run as members, so that each leaves the batch once it settles."""
+    xp, is_single = namespace(state.slowness), state.slowness.shape[0] == 1
+
+    def swapped(ascent: Ascent) -> Ascent:
+        return map_arrays(lambda a: xp.moveaxis(a, 0, 1), ascent) if is_single else ascent
+
+    tol, max_iter = max(problem.tol, _RACE_TOL), max(problem.max_iter // 2, 1)
+    state, history = ascend(kinds, design, swapped(state), tol, max_iter, epsilon)
+    return swapped(state), history
+
+
+def _criteria(history: History, member: int | None) -> list[Array]:
+    """At each sweep: of one member while it took part, or of all."""
+    if member is None:
+        return [values for _, values in history]
+    places = [(own.index(member), values) for own, values in history if member in own]
+    return [values[place : place + 1, :] for place, values in places]
 
 
 def _best_start(race: Iterate) -> tuple[Array, Array]:

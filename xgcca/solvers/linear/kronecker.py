@@ -248,7 +248,9 @@ class Kronecker:
         ]
         if len(factors) == 1:
             design = self.operator.matrix()[:, None, :, :].mT
-            return xp.broadcast_to(design, (design.shape[0], n_starts, *design.shape[2:]))
+            return xp.broadcast_to(
+                design, (max(members, design.shape[0]), n_starts, *design.shape[2:])
+            )
         design = self.operator.contracted(Contraction.of(sets, mode)).mT
         return xp.reshape(design, (design.shape[0], n_starts, -1, design.shape[-1]))
 

@@ -10,7 +10,7 @@ Scores are held divided by their starting lengths, so that they are near 1 in an
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Self
+from typing import Self, TypeAlias
 
 from xgcca.solvers.linear.algebra import TINY, select
 from xgcca.solvers.linear.anderson import Anderson
@@ -20,6 +20,9 @@ from xgcca_backends import Array, backend_of, namespace, read
 
 # Blocks that nothing correlates with are looked for only in fits that are slow to settle.
 _PATIENCE = 50
+
+History: TypeAlias = list[tuple[list[int], Array]]
+"""For each sweep, the members that took part and their criterion."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,8 @@ def ascend(
     tol: float,
     max_iter: int,
     epsilon: float,
-) -> tuple[Ascent, list[Array]]:
-    """Sweep until the scores are within `tol` of their limit. Also the criterion at each sweep."""
+) -> tuple[Ascent, History]:
+    """Sweep until the scores are within `tol` of their limit."""
     backend = backend_of(start.slowness)
     xp = backend.xp
     state, guess, history = start, start.iterate, []
@@ -112,7 +115,7 @@ def ascend(
         flags = read(xp.concat([fell, converged]))
         any_fell, done = any(map(any, flags[: len(members)])), list(map(all, flags[len(members) :]))
         best = _either(fell, best, trial) if any_fell else trial
-        history.append(best.criterion)
+        history.append((members, best.criterion))
         if all(done):
             state = Ascent(best, converged, state.slowness)
             break

@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import clone
 
 import xgcca
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.elsewhere import LINEAR, RIDGE
+from asv_bench.benchmarks.linear import raman
 from asv_bench.targets.harness import Comparison, in_turns, scaled
 from asv_bench.targets.linear import gram_product, tall_blocks, wide_blocks
 
@@ -52,6 +54,9 @@ def frames(seed, scale):
 
     containers = {
         "pandas": lambda block: pd.DataFrame(np.asfortranarray(block)),
+        "pandas, an array per column": lambda block: pd.DataFrame(
+            {name: column.copy() for name, column in enumerate(block.T)}, copy=False
+        ),
         "polars": pl.DataFrame,
         "xarray": lambda block: xr.DataArray(block, dims=("row", f"of {block.shape[1]}")),
     }
@@ -61,6 +66,40 @@ def frames(seed, scale):
             wrapped = list(map(wrap, blocks))
             ours, plain = in_turns(partial(RIDGE.fit, wrapped), partial(RIDGE.fit, blocks))
             yield Comparison(f"{shape}, {name}", ours, "arrays", plain, within=1.2)
+
+
+def files(seed, scale):
+    import dask.array as da
+
+    blocks = workloads.linear(scaled(200_000, scale, least=1000), [60] * 3, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{j}.npy") for j in range(len(blocks))]
+        for path, block in zip(paths, blocks, strict=True):
+            np.save(path, block)
+        held = {
+            "memory maps, cached": [np.load(path, mmap_mode="r") for path in paths],
+            "Dask, threads": [da.from_array(b, chunks=(25_000, -1)).persist() for b in blocks],
+        }
+        for work, sources in held.items():
+            ours, plain = in_turns(partial(RIDGE.fit, sources), partial(RIDGE.fit, blocks))
+            yield Comparison(work, ours, "arrays", plain, within=5)
+
+
+def defaults(seed, scale):
+    """What the safer defaults cost."""
+    for work, model, blocks in [
+        ("four starts, sparse", xgcca.RGCCA(2, sparsity=0.2), wide_blocks(seed, scale)),
+        ("four starts, tensors", xgcca.MGCCA(2, tau=0.5), raman(seed)),
+    ]:
+        single = clone(model).set_params(n_init=1)
+        ours, one = in_turns(partial(model.fit, blocks), partial(single.fit, blocks))
+        yield Comparison(work, ours, "one start", one, within=3)
+
+    blocks = workloads.nonlinear(scaled(3000, scale, least=200), 3, 6, seed)[0]
+    automatic = xgcca.NGCANO().fit(blocks)
+    fixed = xgcca.NGCANO(penalty=automatic.penalty_)
+    ours, one = in_turns(partial(automatic.fit, blocks), partial(fixed.fit, blocks))
+    yield Comparison("NGCANO's automatic penalty", ours, "that penalty, given", one, within=4)
 
 
 def new_rows(seed, scale):
@@ -124,6 +163,8 @@ def overheads(seed, scale):
 ROWS = {
     "shapes": shapes,
     "frames": frames,
+    "files": files,
+    "defaults": defaults,
     "new-rows": new_rows,
     "model-selection": model_selection,
     "overheads": overheads,

@@ -39,7 +39,7 @@ class Comparison:
         if self.within is not None:
             ratio, target = f"{self.ours / self.theirs:.2f}× the baseline", f"≤ {self.within:g}×"
         else:
-            ratio = f"{self.theirs / self.ours:.1f}× faster"
+            ratio = f"{self.theirs / self.ours:.1f}× as fast"
             target = "" if self.faster is None else f"≥ {self.faster:g}×"
         verdict = "MISSED" if not self.met else "met" if target else ""
         baseline = f"{self.baseline}: {self._amount(self.theirs)}"

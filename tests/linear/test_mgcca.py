@@ -285,14 +285,22 @@ def test_impossible_settings_are_refused(settings, message):
         xgcca.MGCCA(**settings).fit(planted(np.random.default_rng(0), 30, [(5, 4), (6,)]))
 
 
-def test_a_second_component_with_no_optimum_is_explained():
-    """The second weights close in on the first and grow, because only their difference counts."""
-    blocks = planted(np.random.default_rng(22), 40, [(4, 3), (5,), (3,)], strength=0.5)
-    model = xgcca.MGCCA(2, tau=0, tol=1e-12, max_iter=300)
-    with pytest.warns(ConvergenceWarning, match="no optimum.*deflation='factors'"):
+@pytest.mark.parametrize("deflation", ["scores", "weights"])
+def test_a_second_component_with_no_optimum_is_explained(deflation):
+    """With x₀₀ taken, the best score is x₀₁ + x₁₀, but [[c, 1], [1, 0]] never has rank 1."""
+    noise = np.random.default_rng(0).standard_normal((40, 6))
+    unit = np.linalg.qr(noise - noise.mean(axis=0))[0]
+    partner = np.column_stack([unit[:, 0] + 0.1 * unit[:, 4], unit[:, [1, 2, 5]].sum(axis=1)])
+    blocks = [unit[:, :4].reshape(40, 2, 2), partner]
+    model = xgcca.MGCCA(2, tau=0, deflation=deflation)
+    with pytest.warns(ConvergenceWarning, match="component 2.*no optimum.*deflation='factors'"):
         model.fit(blocks)
-    assert_parallel(*unfolded(model.weights_[0]).T, tolerance=0.1)
-    assert model.set_params(deflation="factors").fit(blocks).converged_
+    assert not model.converged_
+    assert_parallel(*unfolded(model.weights_[0]).T, tolerance=0.01)
+    reached = np.corrcoef(model.scores_[0][:, 1], model.scores_[1][:, 1])[0, 1]
+    assert abs(reached) == pytest.approx(np.sqrt(2 / 3), abs=1e-6)
+    assert model.set_params(tau=0.01).fit(blocks).converged_
+    assert model.set_params(tau=0, deflation="factors").fit(blocks).converged_
 
 
 @pytest.mark.parametrize("size", [5, 128, 301])

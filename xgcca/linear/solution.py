@@ -19,6 +19,9 @@ from xgcca.solvers.linear.scoring import ScoreMap
 from xgcca.solvers.linear.variance import Explained, explained, inner_share
 from xgcca_backends import Array, backend_of, namespace, read
 
+# Weights this many times as long as what is left of them after deflation have run away.
+_RUNAWAY = 300
+
 
 @dataclass(frozen=True)
 class BlockSolution:
@@ -154,19 +157,33 @@ def _check(fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset) -> boo
                 f"In component {h + 1}, nothing is correlated with {names}. Those weights are "
                 "arbitrary, and add 0 to the criterion."
             )
+    return _has_optima(fit, plan, data) and _has_converged(fit, plan)
+
+
+def _has_optima(fit: LinearFit, plan: Plan, data: Dataset) -> bool:
+    """With τ = 0, nothing bounds the part of a tensor's weights that the deflation cancels."""
+    for j, block in enumerate(fit.score_map.blocks):
+        later = [specs[j] for specs in plan.problem.specs[1:]]
+        if not any(len(spec.modes) > 1 and spec.tau == (0.0,) for spec in later):
+            continue
+        ran_away = read((norm(block.weights) > _RUNAWAY * norm(block.rotations))[0, :, 0])
+        if any(ran_away):
+            warn(
+                f"With tau=0, component {ran_away.index(True) + 1} of {describe(data.schema, j)} "
+                "has no optimum: its weights close in on earlier ones and grow without bound. "
+                "Raise tau a little, or use deflation='factors'.",
+                ConvergenceWarning,
+            )
+            return False
+    return True
+
+
+def _has_converged(fit: LinearFit, plan: Plan) -> bool:
     converged = read(fit.converged)[0]
     if not all(converged):
-        late, remedy = converged.index(False), "Raise max_iter or tol."
-        if any(
-            len(s.modes) > 1 and s.tau == (0.0,) and not s.separable for s in problem.specs[late]
-        ):
-            remedy += (
-                " With tau=0, a deflated tensor may have no optimum, and its weights then grow "
-                "without bound: raise tau a little, or use deflation='factors'."
-            )
         warn(
-            f"Component {late + 1} had not converged after max_iter={problem.max_iter} sweeps. "
-            + remedy,
+            f"Component {converged.index(False) + 1} had not converged after "
+            f"max_iter={plan.problem.max_iter} sweeps. Raise max_iter or tol.",
             ConvergenceWarning,
         )
     return all(converged)

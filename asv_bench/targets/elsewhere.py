@@ -89,7 +89,7 @@ def defaults(seed, scale):
     """What the safer defaults cost."""
     for work, model, blocks in [
         ("four starts, sparse", xgcca.RGCCA(2, sparsity=0.2), wide_blocks(seed, scale)),
-        ("four starts, tensors", xgcca.MGCCA(2, tau=0.5), raman(seed)),
+        ("five starts, tensors", xgcca.MGCCA(2, tau=0.5), raman(seed)),
     ]:
         single = clone(model).set_params(n_init=1)
         ours, one = in_turns(partial(model.fit, blocks), partial(single.fit, blocks))

@@ -114,6 +114,19 @@ def test_permuted_members_equal_fits_on_permuted_rows(model, layout, backend):
         assert_allclose(statistics[0], clone(model).fit(blocks).criterion_, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("reduce", "superblock"), [(True, False), (False, False), (False, True)])
+def test_permutations_of_tensors_reach_the_local_optima_of_fits(reduce, superblock, monkeypatch):
+    """A test is valid only if null statistics are searched for as hard as the observed one."""
+    monkeypatch.setattr(permutations, "_is_worth_reducing", lambda _: reduce)
+    rng = np.random.default_rng(4)
+    blocks = list(rng.standard_normal((3, 80, 5, 4)))
+    orders = np.array([[rng.permutation(80) for _ in blocks] for _ in range(12)])
+    model = xgcca.MGCCA(superblock=superblock, n_init=4, tol=1e-12)
+    statistics = model._permuted_statistics(model._read(blocks))(orders)[:, 0]
+    shuffled = [[b[rows] for b, rows in zip(blocks, order, strict=True)] for order in orders]
+    assert_allclose(statistics, [clone(model).fit(b).criterion_[0] for b in shuffled], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "model",
     [

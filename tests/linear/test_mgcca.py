@@ -285,6 +285,21 @@ def test_impossible_settings_are_refused(settings, message):
         xgcca.MGCCA(**settings).fit(planted(np.random.default_rng(0), 30, [(5, 4), (6,)]))
 
 
+def test_the_joint_start_finds_what_all_blocks_share_under_what_pairs_do():
+    """Six links of covariance 1 beat two of 1.2², but a pair's factor leads in each block."""
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((40, 3))
+    shared, *pairs = np.linalg.qr(noise - noise.mean(axis=0))[0].T
+    blocks = []
+    for j in range(4):
+        rows, columns = (np.linalg.qr(rng.standard_normal((p, 2)))[0] for p in (12, 6))
+        blocks.append(np.einsum("kn,ik,jk->nij", [shared, 1.2 * pairs[j // 2]], rows, columns))
+    alone, joint = (xgcca.MGCCA(n_init=count).fit(blocks) for count in (1, 2))
+    assert_allclose(joint.criterion_ / alone.criterion_, 6 / (2 * 1.2**4))
+    for scores in joint.scores_:
+        assert_parallel(scores[:, 0], shared)
+
+
 @pytest.mark.parametrize("deflation", ["scores", "weights"])
 def test_a_second_component_with_no_optimum_is_explained(deflation):
     """With x₀₀ taken, the best score is x₀₁ + x₁₀, but [[c, 1], [1, 0]] never has rank 1."""

@@ -17,7 +17,7 @@ from xgcca.solvers.linear.preprocessing import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
 
 # Sparse and tensor fits have local optima. So many starts cost under three times one.
-DEFAULT_STARTS = 4
+_SPARSE_STARTS, _TENSOR_STARTS = 4, 5
 
 
 class Plan(NamedTuple):
@@ -103,9 +103,6 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         )
     classes = response if is_classes else None
     specs = _specs(settings, blocks, method, max(counts), classes, data)
-    is_rugged = any(
-        len(spec.modes) > 1 or spec.modes[0].is_constrained for row in specs for spec in row
-    )
     n_init = settings["n_init"]
     problem = Problem(
         specs,
@@ -117,11 +114,18 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         response,
         number_within(settings["tol"], "tol", 0),
         whole_number(settings["max_iter"], "max_iter"),
-        (DEFAULT_STARTS if is_rugged else 1) if n_init is None else whole_number(n_init, "n_init"),
+        _default_starts(specs) if n_init is None else whole_number(n_init, "n_init"),
         seed_of(settings["random_state"]),
     )
     _check_room(problem, blocks, n_rows)
     return Plan(problem, _scalings(settings, blocks, problem, data), blocks.all, classes)
+
+
+def _default_starts(specs: tuple[tuple[BlockSpec, ...], ...]) -> int:
+    modes = [spec.modes for row in specs for spec in row]
+    if any(len(own) > 1 for own in modes):
+        return _TENSOR_STARTS
+    return _SPARSE_STARTS if any(own[0].is_constrained for own in modes) else 1
 
 
 def _method(settings: dict[str, Any], blocks: _Blocks) -> tuple[Method, int | None]:

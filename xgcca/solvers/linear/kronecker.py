@@ -16,7 +16,7 @@ from xgcca.solvers.linear.algebra import TINY, dot, join, norm, polar, reciproca
 from xgcca.solvers.linear.kinds import Coefficients
 from xgcca.solvers.linear.modes import DataTerm, Mode
 from xgcca.solvers.linear.operators import Operator
-from xgcca.solvers.linear.problem import BlockSpec
+from xgcca.solvers.linear.problem import JOINT_STARTS, BlockSpec
 from xgcca.solvers.linear.tensors import Contraction, along_modes, fibres, mode_covariances, outer
 from xgcca_backends import Array, eigh, gram, namespace, require_memory, seeded_normal
 
@@ -112,11 +112,11 @@ class Kronecker:
         gradient = self.operator.back(target)
         *factors, terms = self._leading(gradient)
         n_starts = target.shape[1]
-        if self.has_memory and n_starts > 1:
-            is_first = (self.operator.backend.arange(n_starts) == 0)[:, None, None]
+        if self.has_memory and n_starts > 1 + JOINT_STARTS:
+            is_aimed = (self.operator.backend.arange(n_starts) <= JOINT_STARTS)[:, None, None]
             for i, mode in enumerate(self.modes):
                 draws = mode.unwhiten(seeded_normal((*seed, i), (1, *factors[i].shape[1:]), target))
-                factors[i] = xp.where(is_first, factors[i], draws / mode.length(draws))
+                factors[i] = xp.where(is_aimed, factors[i], draws / mode.length(draws))
         for i, spec in enumerate(self.spec.modes):
             if spec.nonnegative:
                 # The sign of a singular vector is arbitrary: keep its heavier side.

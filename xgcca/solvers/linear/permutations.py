@@ -4,6 +4,7 @@ Members of the batch share every factorisation: only the score vectors are reord
 Tall blocks are instead reduced, for each order, to a root of their covariance.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -17,6 +18,7 @@ from xgcca.solvers.linear.operators import Operator, Stored, joined
 from xgcca.solvers.linear.orders import Order, reflected
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.stages import Block, Stage, first_block
+from xgcca.solvers.linear.starts import aimed_jointly
 from xgcca_backends import Array, backend_of, gram, namespace, sum_over_rows
 
 # Where one Gram product for each order is quicker than sweeps over all the rows.
@@ -35,7 +37,7 @@ class Reordered:
         return self.kind.has_memory
 
     def start(self, target: Array, seed: tuple[int, ...]) -> tuple[Array, Coefficients]:
-        """From a target in the block's own order, which all members share."""
+        """From a target in the block's own order, so that members can share it."""
         scores, coefficients = self.kind.start(target, seed)
         return self.order.apply(scores), coefficients
 
@@ -83,7 +85,7 @@ def permuted_criteria(stages: list[Stage], problem: Problem, rows: Array) -> Arr
     for component, stage in enumerate(stages):
         blocks = stage.blocks
         if not problem.superblock and _is_worth_reducing(blocks):
-            kinds, targets = _reduced(blocks, orders)
+            kinds, targets = _reduced(blocks, orders, problem)
         else:
             orders = [order.with_inverse() for order in orders]
             kinds, targets = _reordered(blocks, orders, problem, component)
@@ -110,17 +112,27 @@ def _reordered(
 ) -> tuple[list[Updater], list[Array]]:
     pairs = list(zip(blocks, orders, strict=False))
     kinds: list[Updater] = [Reordered(block.kind.updater, order) for block, order in pairs]
-    targets = [block.sketch.targets() for block, _ in pairs]
+    sketches = [block.sketch for block, _ in pairs]
     if problem.superblock:
         whole = joined(tuple(ReorderedOperator.of(b.operator, order) for b, order in pairs))
         spec = problem.specs[component][-1]
         superblock = first_block(whole, spec, blocks[-1].tau, problem, problem.n_blocks)
         kinds.append(superblock.kind.updater)
-        targets.append(superblock.sketch.targets())
+        sketches.append(superblock.sketch)
+    targets = [sketch.targets() for sketch in sketches]
+    if problem.has_joint_start:
+
+        def each(move: Callable[[Order, Array], Array], vectors: list[Array]) -> list[Array]:
+            return [*map(move, orders, vectors), *vectors[len(orders) :]]
+
+        leading = each(Order.apply, [sketch.leading for sketch in sketches])
+        targets = each(Order.undo, aimed_jointly(each(Order.apply, targets), leading, problem))
     return kinds, targets
 
 
-def _reduced(blocks: tuple[Block, ...], orders: list[Order]) -> tuple[list[Updater], list[Array]]:
+def _reduced(
+    blocks: tuple[Block, ...], orders: list[Order], problem: Problem
+) -> tuple[list[Updater], list[Array]]:
     """Each block's columns and starting targets, as short vectors with the same inner products."""
     backend = backend_of(orders[0].rows)
     xp = backend.xp
@@ -129,7 +141,8 @@ def _reduced(blocks: tuple[Block, ...], orders: list[Order]) -> tuple[list[Updat
         for b in blocks
     ]
     vectors = [
-        join([own, b.sketch.targets()], axis=1) for own, b in zip(columns, blocks, strict=True)
+        join([own, b.sketch.targets(), *[b.sketch.leading] * problem.has_joint_start], axis=1)
+        for own, b in zip(columns, blocks, strict=True)
     ]
     # With rows first, a row is gathered in one piece. Mirrors come along, and act afterwards.
     lengths = list(map(norm, vectors))
@@ -149,17 +162,20 @@ def _reduced(blocks: tuple[Block, ...], orders: list[Order]) -> tuple[list[Updat
     roots = shifted_factor(xp.stack(grams), 2.0**-52)[0]
 
     kinds: list[Updater] = []
-    targets, start = [], 0
+    targets, leading, start = [], [], 0
     short_mirrors = (roots[:, i : i + 1, :] for i in range(width - len(mirrors), width))
     for block, order, own, size in zip(blocks, orders, columns, lengths, strict=True):
         end = start + size.shape[1]
-        both = reflected(
+        short = reflected(
             roots[:, start:end, :] * size, [next(short_mirrors) for _ in order.mirrors]
         )
-        kinds.append(_on_columns(block, both[:, : own.shape[1], :]))
-        targets.append(both[:, own.shape[1] :, :])
+        kinds.append(_on_columns(block, short[:, : own.shape[1], :]))
+        starts = short[:, own.shape[1] :, :]
+        targets.append(starts[:, : problem.n_starts, :])
+        if problem.has_joint_start:
+            leading.append(starts[:, problem.n_starts :, :])
         start = end
-    return kinds, targets
+    return kinds, aimed_jointly(targets, leading, problem) if leading else targets
 
 
 def _rows_first(vectors: Array) -> Array:

@@ -19,6 +19,10 @@ class Scheme(NamedTuple):
     """k, if g(cx) = cᵏ g(x) for c > 0. The units of the data then cannot overflow it."""
 
 
+# In a fit with tensors, how many starts after the first are aimed at what the blocks share.
+JOINT_STARTS = 3
+
+
 def _sign(x: Array) -> Array:
     xp = namespace(x)
     return xp.copysign(xp.ones_like(x), x)
@@ -96,6 +100,10 @@ class Problem:
     def n_blocks(self) -> int:
         """Without the superblock."""
         return len(self.n_components) - self.superblock
+
+    @property
+    def has_joint_start(self) -> bool:
+        return self.n_starts > 1 and any(len(spec.modes) > 1 for spec in self.specs[0])
 
     @property
     def deflates_by_superblock(self) -> bool:

@@ -14,7 +14,7 @@ from xgcca.solvers.linear.projections import Constraint
 from xgcca.solvers.linear.shrinkage import optimal_tau
 from xgcca.solvers.linear.signs import block_signs, signed_factors
 from xgcca.solvers.linear.spectrum import spectrum
-from xgcca.solvers.linear.starts import Sketch
+from xgcca.solvers.linear.starts import Sketch, aimed_jointly
 from xgcca_backends import Array, namespace, read
 
 
@@ -86,6 +86,8 @@ def stages(
             else:
                 blocks.append(_next_block(operator, tau, stage, problem, component, j))
         targets = [block.sketch.targets() for block in blocks]
+        if problem.has_joint_start:
+            targets = aimed_jointly(targets, [block.sketch.leading for block in blocks], problem)
         if pairs := Pairs.of([block.kind for block in blocks], problem, component, pairs):
             targets = pairs.targets(targets)
         epsilon = max(operator.epsilon for operator in operators)

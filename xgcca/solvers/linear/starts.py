@@ -1,6 +1,7 @@
 """Where sweeps begin: each block's leading singular vector, and random combinations of its columns.
 
 A few leading scores are found once. Deflating that sketch gives later components their starts.
+In a fit with tensors, the next few starts are where the sketches of the blocks agree most.
 Nothing here depends on the order of the rows, or on how the block is held.
 """
 
@@ -8,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from xgcca.solvers.linear.algebra import TINY, dot, norm, unit
+from xgcca.solvers.linear.algebra import TINY, dot, join, norm, unit
 from xgcca.solvers.linear.kinds import Kind, Whitened
 from xgcca.solvers.linear.kronecker import Kronecker
 from xgcca.solvers.linear.operators import Operator
+from xgcca.solvers.linear.problem import JOINT_STARTS, Problem
 from xgcca.solvers.linear.spectrum import Spectrum, spectrum
-from xgcca_backends import Array, backend_of, eigh, namespace, seeded_normal
+from xgcca_backends import Array, backend_of, eigh, leading_eigh, namespace, seeded_normal
 
 _SPARE_VECTORS = 4
 # Up to this size a Gram matrix costs no more than the passes of subspace iteration.
@@ -73,6 +75,29 @@ class Sketch:
         if self.random.shape[1] == 1:
             return first
         return xp.where((backend.arange(self.random.shape[1]) == 0)[:, None], first, self.random)
+
+
+def aimed_jointly(targets: list[Array], leading: list[Array], problem: Problem) -> list[Array]:
+    """The targets, with the starts after the first aimed at what the connected sketches share.
+
+    Kronecker weights hold on to the pattern they start near, so blocks that begin from their own
+    leading vectors can each keep a different factor.
+    """
+    backend = backend_of(targets[0])
+    xp = backend.xp
+    vectors = join(leading, axis=1)
+    owners = backend.asarray([j for j, own in enumerate(leading) for _ in range(own.shape[1])])
+    links = xp.take(backend.asarray(problem.connection, "float64"), owners, axis=1)
+    links = links / xp.max(links)
+    count = min(problem.n_starts - 1, JOINT_STARTS, vectors.shape[1])
+    shares = leading_eigh(xp.take(links, owners, axis=0) * (vectors @ vectors.mT), count)[1].mT
+    results = []
+    for j, own in enumerate(targets):
+        aims, first = (links[j, :] * shares) @ vectors, own[:, :1, :]
+        # A block with no part in an agreement is left with its own start.
+        aims = unit(xp.where(dot(aims, first) < 0, -aims, aims) + _NUDGE * first)
+        results.append(join([first, aims, own[:, 1 + count :, :]], axis=1))
+    return results
 
 
 def _subspace_iteration(

@@ -1,29 +1,12 @@
-"""Seeded simulations with a known truth, for examples and for checking a method.
-
-Every generator returns a record whose `blocks`, a dict of float64 arrays, go straight to `fit`.
-"""
+"""Blocks that share latent variables: linearly, as tensors, through waves, or as answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from numbers import Integral
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-__all__ = [
-    "RamanStudy",
-    "Simulation",
-    "make_linear",
-    "make_multiway",
-    "make_nonlinear",
-    "make_raman",
-    "make_survey",
-]
-
-Floats: TypeAlias = NDArray[np.float64]
-Seed: TypeAlias = int | np.random.Generator | None
+from xgcca.datasets.common import Floats, Seed, check_counts, checked_noise, with_noise
 
 
 @dataclass(frozen=True)
@@ -51,44 +34,6 @@ class Simulation:
     blocks: dict[str, Floats]
     latent: Floats
     patterns: dict[str, tuple[Floats, ...]]
-
-
-@dataclass(frozen=True)
-class RamanStudy:
-    """Simulated spectra of treated and untreated arms, and what the treatment does.
-
-    Attributes
-    ----------
-    blocks : dict of arrays, each (2 n_volunteers, 751, 7)
-        Arms × wavenumbers × depths, by time since the treatment.
-    treated : boolean array (2 n_volunteers,)
-        Whether the arm got the moisturizer.
-    volunteers : integer array (2 n_volunteers,)
-        Whose arm it is: the `groups` of any resampling.
-    wavenumbers : array (751,)
-        Raman shift in cm⁻¹.
-    depths : array (7,)
-        Depth in the skin, in µm.
-    band : array (751,)
-        The water band, the only part of the spectrum that the treatment changes. Unit norm.
-    profile : array (7,)
-        How that change falls off with depth. Unit norm.
-
-    Examples
-    --------
-    >>> from xgcca.datasets import make_raman
-    >>> study = make_raman()
-    >>> int(study.treated.sum()), float(study.wavenumbers[study.band.argmax()])
-    (13, 3404.0)
-    """
-
-    blocks: dict[str, Floats]
-    treated: NDArray[np.bool_]
-    volunteers: NDArray[np.int64]
-    wavenumbers: Floats
-    depths: Floats
-    band: Floats
-    profile: Floats
 
 
 def make_linear(
@@ -133,10 +78,10 @@ def make_linear(
     >>> data.blocks["block_1"].shape, int(data.patterns["block_1"][0].any(axis=1).sum())
     ((100, 500), 10)
     """
-    _check_counts(1, n_samples=[n_samples], n_components=[n_components])
-    _check_counts(n_components, n_features=n_features)
+    check_counts(1, n_samples=[n_samples], n_components=[n_components])
+    check_counts(n_components, n_features=n_features)
     if n_informative is not None:
-        _check_counts(n_components, n_informative=[n_informative])
+        check_counts(n_components, n_informative=[n_informative])
     rng = np.random.default_rng(random_state)
     latent = rng.standard_normal((n_samples, n_components))
     blocks, patterns = [], []
@@ -144,7 +89,7 @@ def make_linear(
         used = min(n_informative or width, width)
         loadings = np.zeros((width, n_components))
         loadings[:used] = _orthonormal(rng, used, n_components) * _strengths(n_components, used)
-        blocks.append(_with_noise(rng, latent @ loadings.T, noise))
+        blocks.append(with_noise(rng, latent @ loadings.T, noise))
         patterns.append((loadings,))
     return _simulation("block", blocks, latent, patterns)
 
@@ -188,8 +133,8 @@ def make_multiway(
     >>> [block.shape for block in data.blocks.values()]
     [(40, 12, 6), (40, 9)]
     """
-    _check_counts(1, n_samples=[n_samples], n_components=[n_components])
-    _check_counts(n_components, shapes=[size for shape in shapes for size in shape])
+    check_counts(1, n_samples=[n_samples], n_components=[n_components])
+    check_counts(n_components, shapes=[size for shape in shapes for size in shape])
     rng = np.random.default_rng(random_state)
     latent = rng.standard_normal((n_samples, n_components))
     blocks, patterns = [], []
@@ -197,75 +142,9 @@ def make_multiway(
         factors = tuple(_orthonormal(rng, size, n_components) for size in shape)
         loadings = reduce(lambda outer, factor: outer[..., None, :] * factor, factors)
         loadings = loadings * _strengths(n_components, int(np.prod(shape)))
-        blocks.append(_with_noise(rng, np.tensordot(latent, loadings, (1, -1)), noise))
+        blocks.append(with_noise(rng, np.tensordot(latent, loadings, (1, -1)), noise))
         patterns.append(factors)
     return _simulation("block", blocks, latent, patterns)
-
-
-def make_raman(n_volunteers: int = 13, *, noise: float = 1.0, random_state: Seed = 0) -> RamanStudy:
-    """Raman spectra of skin at seven depths and five times after a moisturizer on one arm.
-
-    The design is that of the study in the MGCCA paper; the numbers are simulated. A spectrum
-    holds the C–H bands of lipids and proteins, the O–H band of water, which grows with depth,
-    and a sloping background. Both arms of a volunteer share their levels of the three. The
-    treatment adds water near the surface, and wears off with time.
-
-    Parameters
-    ----------
-    n_volunteers : int
-        Each gives two rows, the untreated arm first.
-    noise : float
-        Standard deviation of the detector noise. The tallest band is about 10 high, and the
-        treatment adds at most 1.3 to a cell.
-    random_state : int, Generator or None
-        The seed.
-
-    Returns
-    -------
-    RamanStudy
-        Five blocks of (2 n_volunteers, 751, 7), with the truth and the coordinates.
-
-    Examples
-    --------
-    >>> from xgcca.datasets import make_raman
-    >>> study = make_raman()
-    >>> list(study.blocks), study.blocks["1 h"].shape
-    (['1 h', '2 h', '4 h', '8 h', '24 h'], (26, 751, 7))
-    """
-    _check_counts(1, n_volunteers=[n_volunteers])
-    rng = np.random.default_rng(random_state)
-    wavenumbers, depths = np.linspace(2500, 4000, 751), np.linspace(0, 24, 7)
-
-    def bands(*peaks: tuple[float, float, float]) -> Floats:
-        centre, width, height = np.transpose(peaks)
-        shapes = np.exp(-0.5 * ((wavenumbers[:, None] - centre) / width) ** 2)
-        return np.asarray(shapes @ height)
-
-    lipid = bands((2850, 11, 4.5), (2882, 13, 6.0), (2725, 14, 0.5))
-    protein = bands((2935, 24, 9.0), (2980, 14, 2.0), (3062, 16, 1.0), (3310, 45, 1.0))
-    water = bands((3250, 60, 3.2), (3410, 70, 4.5))
-    constituents = np.stack(
-        [
-            np.outer(lipid, 0.6 + 0.4 * np.exp(-depths / 8)),
-            np.outer(protein, np.exp(-depths / 120)),
-            np.outer(water, 0.45 + 0.55 / (1 + np.exp(-(depths - 12) / 4))),
-        ]
-    )
-    background = np.outer(np.linspace(1.5, 0.5, 751), np.ones(7))
-    band, profile = water / np.linalg.norm(water), np.exp(-0.5 * ((depths - 3) / 6) ** 2)
-    profile /= np.linalg.norm(profile)
-
-    volunteers = np.repeat(np.arange(n_volunteers), 2)
-    treated = np.tile([False, True], n_volunteers)
-    levels = 1 + rng.normal(0, [0.04, 0.02, 0.012], (n_volunteers, 3))[volunteers]
-    response = treated * rng.normal(1, 0.1, n_volunteers)[volunteers]
-    blocks = {}
-    for time, effect in {"1 h": 20, "2 h": 21, "4 h": 19, "8 h": 17, "24 h": 14}.items():
-        spectra = np.tensordot(levels, constituents, 1)
-        spectra += np.multiply.outer(rng.normal(1, 0.03, treated.size), background)
-        spectra += np.multiply.outer(effect * response, np.outer(band, profile))
-        blocks[time] = _with_noise(rng, spectra, noise)
-    return RamanStudy(blocks, treated, volunteers, wavenumbers, depths, band, profile)
 
 
 def make_nonlinear(
@@ -304,14 +183,14 @@ def make_nonlinear(
     >>> make_nonlinear(300, (4, 8)).blocks["block_2"].shape
     (300, 8)
     """
-    _check_counts(1, n_samples=[n_samples], n_features=n_features, n_components=[n_components])
+    check_counts(1, n_samples=[n_samples], n_features=n_features, n_components=[n_components])
     rng = np.random.default_rng(random_state)
     latent = rng.uniform(-(3**0.5), 3**0.5, (n_samples, n_components))
     blocks, patterns = [], []
     for width in n_features:
         frequencies = rng.normal(0, 1.7 / n_components**0.5, (width, n_components))
         waves = np.sin(latent @ frequencies.T + rng.uniform(-np.pi, np.pi, width))
-        blocks.append(_with_noise(rng, waves, noise))
+        blocks.append(with_noise(rng, waves, noise))
         patterns.append((frequencies,))
     return _simulation("block", blocks, latent, patterns)
 
@@ -354,14 +233,14 @@ def make_survey(
     >>> answers.shape, sorted(set(answers.ravel().tolist()))
     ((500, 1), [1.0, 2.0, 3.0])
     """
-    _check_counts(1, n_samples=[n_samples], n_components=[n_components])
-    _check_counts(2, n_categories=n_categories)
+    check_counts(1, n_samples=[n_samples], n_components=[n_components])
+    check_counts(2, n_categories=n_categories)
     rng = np.random.default_rng(random_state)
     latent = rng.standard_normal((n_samples, n_components))
     blocks, patterns = [], []
     for size in n_categories:
         appeal = rng.standard_normal((size, n_components))
-        utility = latent @ appeal.T + rng.gumbel(0, _checked_noise(noise), (n_samples, size))
+        utility = latent @ appeal.T + rng.gumbel(0, checked_noise(noise), (n_samples, size))
         blocks.append(1.0 + utility.argmax(axis=1)[:, None])
         patterns.append((appeal,))
     return _simulation("item", blocks, latent, patterns)
@@ -382,23 +261,3 @@ def _orthonormal(rng: np.random.Generator, size: int, n_components: int) -> Floa
 
 def _strengths(n_components: int, n_cells: int) -> Floats:
     return np.asarray(n_cells**0.5 * 0.7 ** np.arange(n_components))
-
-
-def _with_noise(rng: np.random.Generator, signal: Floats, noise: float) -> Floats:
-    signal += rng.normal(0, _checked_noise(noise), signal.shape)
-    return signal
-
-
-def _checked_noise(noise: float) -> float:
-    if not 0 <= noise < np.inf:
-        raise ValueError(f"noise must be a finite number of at least 0, not {noise!r}.")
-    return noise
-
-
-def _check_counts(least: int, **counts: Sequence[int]) -> None:
-    for name, values in counts.items():
-        if np.ndim(values) != 1 or not len(values):
-            raise ValueError(f"{name} needs one entry for each block, not {values!r}.")
-        for value in values:
-            if not isinstance(value, Integral) or value < least:
-                raise ValueError(f"{name} takes whole numbers of at least {least}, not {value!r}.")

@@ -7,6 +7,7 @@ Tall blocks are instead reduced, for each order, to a root of their covariance.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Self
 
 from xgcca.solvers.linear.algebra import TINY, join, norm, shifted_factor
@@ -133,17 +134,25 @@ def _reordered(
 def _reduced(
     blocks: tuple[Block, ...], orders: list[Order], problem: Problem
 ) -> tuple[list[Updater], list[Array]]:
-    """Each block's columns and starting targets, as short vectors with the same inner products."""
+    """The kinds and starting targets, on short vectors in place of each block's rows."""
+    groups = []
+    for block in blocks:
+        kind, sketch = block.kind, block.sketch
+        columns = kind.basis.matrix() if isinstance(kind, Whitened) else block.operator.matrix().mT
+        leading = [sketch.leading] if problem.has_joint_start else []
+        groups.append([columns, sketch.targets(), *leading])
+    short = _shortened(groups, orders)
+    kinds = [_on_columns(block, own[0]) for block, own in zip(blocks, short, strict=True)]
+    targets = [own[1] for own in short]
+    if problem.has_joint_start:
+        targets = aimed_jointly(targets, [own[2] for own in short], problem)
+    return kinds, targets
+
+
+def _shortened(groups: list[list[Array]], orders: list[Order]) -> list[list[Array]]:
+    """Each block's vectors (1, k, n), as short ones with their inner products after reordering."""
     backend = backend_of(orders[0].rows)
-    xp = backend.xp
-    columns = [
-        b.kind.basis.matrix() if isinstance(b.kind, Whitened) else b.operator.matrix().mT
-        for b in blocks
-    ]
-    vectors = [
-        join([own, b.sketch.targets(), *[b.sketch.leading] * problem.has_joint_start], axis=1)
-        for own, b in zip(columns, blocks, strict=True)
-    ]
+    vectors = [join(group, axis=1) for group in groups]
     # With rows first, a row is gathered in one piece. Mirrors come along, and act afterwards.
     lengths = list(map(norm, vectors))
     tables = [_rows_first(own / (size + TINY)) for own, size in zip(vectors, lengths, strict=True)]
@@ -159,23 +168,19 @@ def _reduced(
         )[0]
         for member in range(orders[0].rows.shape[0])
     ]
-    roots = shifted_factor(xp.stack(grams), 2.0**-52)[0]
+    roots = shifted_factor(backend.xp.stack(grams), 2.0**-52)[0]
 
-    kinds: list[Updater] = []
-    targets, leading, start = [], [], 0
-    short_mirrors = (roots[:, i : i + 1, :] for i in range(width - len(mirrors), width))
-    for block, order, own, size in zip(blocks, orders, columns, lengths, strict=True):
-        end = start + size.shape[1]
-        short = reflected(
-            roots[:, start:end, :] * size, [next(short_mirrors) for _ in order.mirrors]
-        )
-        kinds.append(_on_columns(block, short[:, : own.shape[1], :]))
-        starts = short[:, own.shape[1] :, :]
-        targets.append(starts[:, : problem.n_starts, :])
-        if problem.has_joint_start:
-            leading.append(starts[:, problem.n_starts :, :])
-        start = end
-    return kinds, aimed_jointly(targets, leading, problem) if leading else targets
+    pieces = _split(roots, [*(size.shape[1] for size in lengths), *[1] * len(mirrors)])
+    short_mirrors = iter(pieces[len(groups) :])
+    results = []
+    for group, order, own, size in zip(groups, orders, pieces, lengths, strict=False):
+        short = reflected(own * size, [next(short_mirrors) for _ in order.mirrors])
+        results.append(_split(short, [part.shape[1] for part in group]))
+    return results
+
+
+def _split(vectors: Array, counts: list[int]) -> list[Array]:
+    return [vectors[:, start:end, :] for start, end in pairwise(accumulate(counts, initial=0))]
 
 
 def _rows_first(vectors: Array) -> Array:

@@ -5,13 +5,13 @@ import numpy as np
 import xgcca
 from asv_bench.benchmarks import workloads
 from asv_bench.targets.harness import Comparison, scaled, timed
+from asv_bench.targets.linear import gram_product, wide_blocks
 
 
 def _wide(seed, scale):
     """The blocks, and the time of their Gram products."""
-    widths = [scaled(width, scale, least=250) for width in (15000, 2000, 500)]
-    blocks = workloads.linear(200, widths, seed)
-    return blocks, timed(lambda: [block @ block.T for block in blocks], repeats=15)[0]
+    blocks = wide_blocks(seed, scale)
+    return blocks, timed(gram_product(blocks), repeats=15)[0]
 
 
 def _model():
@@ -77,7 +77,7 @@ def permute(seed, scale):
 def tune(seed, scale):
     from sklearn.model_selection import GridSearchCV
 
-    blocks = xgcca.Blocks(_wide(seed, scale)[0])
+    blocks = xgcca.Blocks(wide_blocks(seed, scale))
     grid = {"tau": np.linspace(0.05, 1, scaled(20, scale, least=3)).tolist()}
     ours, search = timed(lambda: xgcca.tune(_model(), blocks, grid, cv=5, progress=False))
     theirs, peer = timed(lambda: GridSearchCV(_model(), grid, cv=5).fit(blocks), repeats=2)

@@ -42,7 +42,7 @@ class MGCCA(RGCCA):
         True scales each cell, which destroys low-rank structure. A mode scales each of its slabs
         to a mean variance of 1. By default matrices are scaled and tensors are not.
     n_init : int, optional
-        Starts, run as one batch. By default 5 if any block is a tensor.
+        Starts, run as one batch. By default 5 if any block is a tensor, else as for `RGCCA`.
     connection, tau, scheme, superblock, response, scale_block, ddof, method
         As for `RGCCA`.
     tol, max_iter, random_state, verbose, backend, dtype, missing

@@ -58,7 +58,7 @@ def test_imports_point_down():
         ("xgcca.solvers.sweep", "from .. import base"),
         ("xgcca.solvers.linear.sweep", "from xgcca.inputs import Dataset"),
         ("xgcca_backends.rows", "import xgcca.solvers"),
-        ("xgcca.base", "import cupy"),
+        ("xgcca.core.estimator", "import cupy"),
     ],
 )
 def test_a_wrong_import_is_caught(module, text):

@@ -1,7 +1,6 @@
 """Generalized canonical correlation analysis for matrix, tensor and nonlinear blocks."""
 
 from xgcca import datasets, plot
-from xgcca.blocks import Blocks
 from xgcca.inference import (
     BootstrapResult,
     Estimate,
@@ -13,10 +12,11 @@ from xgcca.inference import (
     stability_selection,
     tune,
 )
+from xgcca.inputs.blocks import Blocks
 from xgcca.linear import GCCA, MGCCA, RGCCA
 from xgcca.ngcano import NGCANO, ModuleNetwork, Quadratic, Smoothness, Validation, WeightDecay
-from xgcca.persistence import load, save
 from xgcca.prediction import MultiblockClassifier, MultiblockRegressor
+from xgcca.saving.archive import load, save
 from xgcca.versions import show_versions
 
 __all__ = [

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from toy_estimator import RowSums
 
-from xgcca.solvers.agreement import agreement, block_correlations
+from xgcca.solvers.core.agreement import agreement, block_correlations
 from xgcca_backends import to_host
 
 

@@ -21,7 +21,7 @@ from toy_estimator import RowSums
 from write_model_files import ESTIMATORS, FOLDER, SETTINGS, fitted_example, results
 
 import xgcca
-from xgcca.serialization import Decoder, Encoder
+from xgcca.saving.values import Decoder, Encoder
 from xgcca_backends import to_host
 
 BLOCKS = list(xgcca.datasets.make_linear(12, (3, 3)).blocks.values())

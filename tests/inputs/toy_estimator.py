@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import refuse_non_finite, with_indicators
-from xgcca.variates import VariatesEstimator
 from xgcca_backends import take_rows
 
 

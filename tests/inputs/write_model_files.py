@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 
 import xgcca
-from xgcca.persistence import FORMAT
+from xgcca.saving.archive import FORMAT
 
 FOLDER = Path(__file__).parent / "model_files"
 ESTIMATORS = [

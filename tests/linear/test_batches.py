@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import xgcca
-from xgcca.solvers.linear import permutations
+from xgcca.solvers.linear.permutation import criteria as permutations
 from xgcca_backends import to_host
 
 MATRICES = {"small": (40, (5, 8, 4)), "tall": (9000, (6, 5, 4)), "wide": (30, (4000, 60, 5))}

@@ -21,7 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tensorly.datasets import load_covid19_serology
 
 import xgcca
-from xgcca.solvers.linear.algebra import triangular_inverse
+from xgcca.solvers.core.algebra import triangular_inverse
 from xgcca_backends import to_host
 
 LAYOUTS = [

@@ -20,7 +20,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import xgcca
 from xgcca.linear.methods import METHODS
-from xgcca.solvers.linear.projections import Constraint
+from xgcca.solvers.linear.updates.projections import Constraint
 from xgcca_backends import to_host
 
 # Between them these hold a block as a copy, as a root of the covariance, and in place.

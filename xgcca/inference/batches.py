@@ -9,9 +9,9 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
-from xgcca.checks import whole_number
+from xgcca.core.checks import whole_number
+from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset
-from xgcca.replicates import Refittable
 from xgcca_backends import Array, Backend, free_memory
 
 # On a processor, larger batches than this fall out of the cache and run no faster.
@@ -23,7 +23,7 @@ _TASKS_PER_WORKER = 4
 _QUIET_SECONDS = 2.0
 
 
-class Tally(NamedTuple):
+class DrawResults(NamedTuple):
     """What some draws leave behind, as host arrays."""
 
     each: dict[Any, Array]
@@ -32,7 +32,7 @@ class Tally(NamedTuple):
     """Summed over the draws, so that memory does not grow with their number."""
 
 
-def combined(tallies: Iterable[Tally]) -> Tally:
+def combined(tallies: Iterable[DrawResults]) -> DrawResults:
     parts: dict[Any, list[Array]] = {}
     sums: dict[Any, Array] = {}
     for tally in tallies:
@@ -40,7 +40,7 @@ def combined(tallies: Iterable[Tally]) -> Tally:
             parts.setdefault(key, []).append(values)
         for key, values in tally.sums.items():
             sums[key] = sums.get(key, 0) + values
-    return Tally({key: np.concatenate(parts.pop(key)) for key in list(parts)}, sums)
+    return DrawResults({key: np.concatenate(parts.pop(key)) for key in list(parts)}, sums)
 
 
 @dataclass(frozen=True)
@@ -56,20 +56,25 @@ class Schedule:
             whole_number(self.batch_size, "batch_size")
 
     def members(
-        self, model: Refittable, data: Dataset, extra_bytes: int = 0, cached_bytes: int = 0
+        self, model: Any, data: Dataset, extra_bytes: int = 0, cached_bytes: int = 0
     ) -> int:
         """How many make a batch. `cached_bytes` is what each goes over often, if not all it has."""
         if self.batch_size is not None:
             return self.batch_size
         with data.backend.activate():
-            each = model._member_bytes(data) + extra_bytes
+            each = Model(model).member_bytes(data) + extra_bytes
         most = free_memory(data.backend) // (2 * effective_n_jobs(self.n_jobs) * each)
         fastest = max(_HOST_BATCH_BYTES // (cached_bytes or each), _LEAST_MEMBERS)
         return int(max(most if data.backend.is_gpu else min(most, fastest), 1))
 
     def run(
-        self, batch: Callable[[range], Tally], count: int, size: int, backend: Backend, title: str
-    ) -> Tally:
+        self,
+        batch: Callable[[range], DrawResults],
+        count: int,
+        size: int,
+        backend: Backend,
+        title: str,
+    ) -> DrawResults:
         """The tally of draws 0 to count − 1, in batches of at most `size`."""
         workers = effective_n_jobs(self.n_jobs)
         batches = split(range(count), max(-(-count // size), workers))
@@ -87,11 +92,13 @@ def split(items: Sequence[Any], count: int) -> list[Any]:
     return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
 
-def _run_task(batch: Callable[[range], Tally], task: list[range], backend: Backend) -> Tally:
+def _run_task(
+    batch: Callable[[range], DrawResults], task: list[range], backend: Backend
+) -> DrawResults:
     with backend.activate():
         return combined(map(batch, task))
 
 
-def _reported(bar: Any, task: list[range], tally: Tally) -> Tally:
+def _reported(bar: Any, task: list[range], tally: DrawResults) -> DrawResults:
     bar.update(sum(map(len, task)))
     return tally

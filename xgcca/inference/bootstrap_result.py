@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xgcca.core.tables import mode_labels, objects, table_of, variable_labels
 from xgcca.inference.intervals import Estimate
-from xgcca.inference.tables import mode_labels, objects, table_of, variable_labels
 from xgcca.inputs.settings import block_names
 from xgcca_backends import Array
 

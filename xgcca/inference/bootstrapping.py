@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xgcca.checks import number_within, whole_number
-from xgcca.inference.batches import Schedule, Tally
+from xgcca.core.checks import number_within, seed_of, whole_number
+from xgcca.core.replicates import Replicates
+from xgcca.core.variates import VariatesEstimator
+from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.bootstrap_result import BootstrapResult
-from xgcca.inference.draws import Resampler, seed_from
+from xgcca.inference.draws import Resampler
 from xgcca.inference.intervals import (
     Estimate,
     Sampling,
@@ -23,9 +25,7 @@ from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import Dataset
 from xgcca.ngcano import NGCANO
 from xgcca.ngcano.resampling import curve_inputs
-from xgcca.replicates import Replicates
-from xgcca.solvers.agreement import block_correlations
-from xgcca.variates import VariatesEstimator
+from xgcca.solvers.core.agreement import block_correlations
 from xgcca_backends import HOST, Array, namespace, require_memory, to_host
 
 Quantities: TypeAlias = dict[tuple[str, int], Array]
@@ -102,7 +102,7 @@ def bootstrap(
         raise ValueError("n_resamples must be at least 2 for the draws to have a spread.")
     if number_within(level, "level", 0, 1) in (0, 1):
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level}.")
-    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
+    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
     data, model = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
     resampler = Resampler.of(data, seed, stratify)
     model._fit_dataset(data)
@@ -133,7 +133,7 @@ def bootstrap(
     )
 
 
-def _shared(model: Any, tally: Tally) -> list[Array | None]:
+def _shared(model: Any, tally: DrawResults) -> list[Array | None]:
     """Per block, each component's p-value. One block alone has nothing to be tested against."""
     counts = [scores.shape[1] for scores in model._solution.scores]
     if len(model._schema.blocks) == 1:
@@ -172,7 +172,7 @@ class _Observed:
     common_sign: bool
     keep_draws: bool
 
-    def tally(self, fits: Replicates, data: Dataset, weights: Array) -> Tally:
+    def tally(self, fits: Replicates, data: Dataset, weights: Array) -> DrawResults:
         xp, scores = data.backend.xp, fits.scores(data)
         drawn = list(map(unit_scores, scores, self.block_weights))
         matches = match_components(self.scores, drawn, self.common_sign)
@@ -187,7 +187,7 @@ class _Observed:
             # Matching looks at every row, so a test on the rows left out must do without it.
             "held_out": np.where(inside < 0, -outside, outside),
         }
-        tally, sums = Tally(dict(each), {}), {}
+        tally, sums = DrawResults(dict(each), {}), {}
         for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
             sums[key] = _sums(values - self.values[key])
             if key[0] == "loadings":
@@ -210,7 +210,11 @@ class _Observed:
         return result
 
     def summary(
-        self, key: tuple[str, int], tally: Tally, sampling: Sampling, shared: list[Array | None]
+        self,
+        key: tuple[str, int],
+        tally: DrawResults,
+        sampling: Sampling,
+        shared: list[Array | None],
     ) -> Estimate:
         (name, block), values = key, to_host(self.values[key])[0]
         floor = None if name in _UNTESTED else shared[block]

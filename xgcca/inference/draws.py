@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from math import lgamma, log
-from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,20 +13,6 @@ from xgcca_backends import Array, to_host
 
 # With fewer arrangements than this, no p-value can fall to 0.05.
 _LEAST_ARRANGEMENTS = 20
-
-
-def seed_from(random_state: Any) -> int:
-    """The number itself, one drawn from a generator, or a fresh one for None."""
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    raise ValueError(
-        f"random_state must be None, a whole number from 0 up or a NumPy generator, not "
-        f"{random_state!r}."
-    )
 
 
 def class_codes(data: Dataset) -> Array | None:

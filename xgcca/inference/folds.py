@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from xgcca.blocks import Blocks
-from xgcca.inference.batches import Schedule, Tally, split
+from xgcca.core.protocol import Model
+from xgcca.inference.batches import DrawResults, Schedule, split
 from xgcca.inference.draws import class_codes
 from xgcca.inference.grids import Family
 from xgcca.inputs import Dataset, refit_imputation
+from xgcca.inputs.blocks import Blocks
 from xgcca.inputs.dataset import Origin
-from xgcca.linear import RGCCA
 from xgcca.prediction.base import Pipeline, Scored, predictor_scores, response_values, row_weights
 from xgcca.prediction.heads import targets
-from xgcca.solvers.agreement import agreement, block_correlations
+from xgcca.solvers.core.agreement import agreement, block_correlations
 from xgcca_backends import HOST, Array, to_host
 
 _ON_HOST = Origin(keyed=False, kinds=(), home=HOST)
@@ -109,13 +109,13 @@ def cross_validate(
         batches += map(Family, split(fits, count), split(served, count))
     n_candidates = sum(len(own) for family in groups for own in family.served)
 
-    def run(positions: range) -> Tally:
+    def run(positions: range) -> DrawResults:
         fold = folds[positions[0]]
         own, results = refit_imputation(data, fold.weights(data)[0]), np.empty((1, n_candidates))
         for family in batches:
             for candidate, value in judge(family, own, fold).items():
                 results[0, candidate] = value
-        return Tally({"scores": results}, {})
+        return DrawResults({"scores": results}, {})
 
     return schedule.run(run, len(folds), 1, backend, "folds").each["scores"].T
 
@@ -129,7 +129,7 @@ def held_out_agreement(
         to_host(block_correlations(scores, data.backend.asarray(weights), data.present))
         for weights in fold.weights(data)
     )
-    links, results = _links(family.fits[0], data), {}
+    links, results = Model(family.fits[0]).links(data), {}
     for member, served in enumerate(family.served):
         for candidate, count in served:
             own = test[member, :count], train[member, :count]
@@ -143,15 +143,6 @@ def held_out_agreement(
                     np.nansum(shares * (each - toll)) if shares.any() else np.nan
                 )
     return results
-
-
-def _links(model: Any, data: Dataset) -> Array:
-    """The pairs that `score` averages, without a fit."""
-    count, response = len(data.sources), data.schema.response
-    links = np.array([[response in (None, j, k) for k in range(count)] for j in range(count)])
-    if isinstance(model, RGCCA) and not model.superblock:
-        links = np.array(model._plan(data)[1].problem.connection)
-    return links * (1 - np.eye(count))
 
 
 def held_out_prediction(

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from xgcca.checks import one_of, whole_number
-from xgcca.inference.batches import Schedule, Tally
-from xgcca.inference.draws import Shuffler, seed_from
+from xgcca.core.checks import one_of, seed_of, whole_number
+from xgcca.core.tables import table_of
+from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.draws import Shuffler
 from xgcca.inference.study import private_copy, read_data
-from xgcca.inference.tables import table_of
 from xgcca.inputs import Dataset
 from xgcca_backends import Array, to_host
 
@@ -109,7 +109,7 @@ def permutation_test(
     [True, False]
     """
     count = whole_number(n_permutations, "n_permutations")
-    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
+    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
     data, model = read_data(model, blocks, y, None, groups), private_copy(model)
     shuffler = Shuffler.of(data, seed, one_of(exchange, "exchange", EXCHANGES))
     # What a fit would refuse, or warn of, holds for its test too.
@@ -127,8 +127,8 @@ def permuted_statistics(
     with backend.activate():
         statistics = model._permuted_statistics(data)
 
-    def batch(draws: range) -> Tally:
-        return Tally({"all": to_host(statistics(backend.asarray(shuffler.draw(draws))))}, {})
+    def batch(draws: range) -> DrawResults:
+        return DrawResults({"all": to_host(statistics(backend.asarray(shuffler.draw(draws))))}, {})
 
     size = schedule.members(model, data, cached_bytes=800 * data.n_rows * len(data.sources))
     return schedule.run(batch, 1 + count, size, backend, "permutations").each["all"]

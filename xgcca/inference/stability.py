@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from xgcca.checks import as_list, number_within, whole_number
-from xgcca.inference.batches import Schedule, Tally
-from xgcca.inference.draws import Resampler, seed_from
+from xgcca.core.checks import as_list, number_within, seed_of, whole_number
+from xgcca.core.replicates import Replicates
+from xgcca.core.tables import objects, table_of, variable_labels
+from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.draws import Resampler
 from xgcca.inference.study import private_copy, read_data, resample
-from xgcca.inference.tables import objects, table_of, variable_labels
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
 from xgcca.inputs.categories import Indicators, n_nominal_levels
 from xgcca.inputs.labelling import by_variable
 from xgcca.inputs.sources import map_rows
 from xgcca.prediction.base import Predictor
 from xgcca.prediction.labels import one_column
-from xgcca.replicates import Replicates
 from xgcca_backends import Array, namespace, to_host
 
 
@@ -155,7 +155,7 @@ def stability_selection(
     count = whole_number(n_resamples, "n_resamples")
     if threshold is not None:
         number_within(threshold, "threshold", 0, 1)
-    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_from(random_state)
+    schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
     data, observed = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
     resampler, asked = Resampler.of(data, seed, stratify), _asked_counts(keep, data)
     observed._fit_dataset(data)
@@ -234,12 +234,12 @@ def _largest(values: Array, count: int) -> Array:
     return result
 
 
-def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) -> Tally:
+def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) -> DrawResults:
     sums = {}
     for block, (values, limit) in enumerate(zip(_importances(fits, data), limits, strict=True)):
         chosen = values > 0 if limit is None else (values > 0) & _largest(values, limit)
         sums["chosen", block], sums["vip", block] = chosen.sum(axis=0), values.sum(axis=0)
-    return Tally({}, sums)
+    return DrawResults({}, sums)
 
 
 def _refitted(model: Any, observed: Any, data: Dataset, selected: list[Array]) -> Any:

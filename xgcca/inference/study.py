@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from xgcca.base import MultiblockEstimator
-from xgcca.inference.batches import Schedule, Tally
-from xgcca.inference.draws import Resampler, seed_from
+from xgcca.core.checks import seed_of
+from xgcca.core.estimator import MultiblockEstimator
+from xgcca.core.replicates import Replicates
+from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.draws import Resampler
 from xgcca.inputs import Dataset, refit_imputation
 from xgcca.prediction.base import Predictor
-from xgcca.replicates import Replicates
 from xgcca_backends import Array, to_host
 
 
@@ -36,7 +37,7 @@ def private_copy(model: Any) -> Any:
     """An unfitted clone of the multiblock model, whose random starts are the same in every call."""
     own = clone(model._multiblock() if isinstance(model, Predictor) else model)
     if isinstance(getattr(own, "random_state", None), np.random.Generator | np.random.RandomState):
-        own.random_state = seed_from(own.random_state)
+        own.random_state = seed_of(own.random_state, fresh=True)
     return own
 
 
@@ -46,12 +47,12 @@ def resample(
     resampler: Resampler,
     count: int,
     schedule: Schedule,
-    tally: Callable[[Replicates, Dataset, Array], Tally],
+    tally: Callable[[Replicates, Dataset, Array], DrawResults],
     title: str,
-) -> Tally:
+) -> DrawResults:
     """Tally `count` refits of a fitted model, from the fits, their data and their row weights."""
 
-    def batch(draws: range) -> Tally:
+    def batch(draws: range) -> DrawResults:
         weights = data.backend.asarray(resampler.draw(draws))
         own = refit_imputation(data, weights[0, :])
         fits = model._refit(own, weights)

@@ -12,9 +12,10 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from xgcca.checks import one_of, whole_number
-from xgcca.inference.batches import Schedule, Tally
-from xgcca.inference.draws import Shuffler, seed_from
+from xgcca.core.checks import one_of, seed_of, whole_number
+from xgcca.core.tables import objects, table_of
+from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.draws import Shuffler
 from xgcca.inference.folds import (
     Fold,
     Judge,
@@ -26,7 +27,6 @@ from xgcca.inference.folds import (
 from xgcca.inference.grids import as_grids, candidate_settings, configured, families
 from xgcca.inference.permutation import EXCHANGES, permuted_statistics, share_as_large
 from xgcca.inference.study import private_copy, read_data
-from xgcca.inference.tables import objects, table_of
 from xgcca.inputs import Dataset
 from xgcca.inputs.messages import warn
 from xgcca.prediction.base import Predictor, row_weights
@@ -148,7 +148,7 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         if y is not None and np.ndim(y) == 1 and "Stratified" in type(self.cv).__name__:
             # Read as groups, `y` comes back as codes in the order of the rows.
             labels = self.model._read(blocks, y, None, y).groups
-        seed = None if self.random_state is None else seed_from(self.random_state)
+        seed = None if self.random_state is None else seed_of(self.random_state, fresh=True)
         return make_folds(self.cv, data, blocks, labels, seed)
 
     def _by_folds(
@@ -194,13 +194,13 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
             raise ValueError('Rows of unequal weight are not exchangeable. Use method="cv".')
         count = whole_number(self.n_permutations, "n_permutations")
         exchange = one_of(self.exchange, "exchange", EXCHANGES)
-        shuffler = Shuffler.of(data, seed_from(self.random_state), exchange)
+        shuffler = Shuffler.of(data, seed_of(self.random_state, fresh=True), exchange)
         inner = Schedule(1, schedule.batch_size, progress=False)
 
-        def run(positions: range) -> Tally:
+        def run(positions: range) -> DrawResults:
             model = private_copy(configured(self.model, settings[positions[0]]))
             statistics = permuted_statistics(model, data, shuffler, count, inner)
-            return Tally({"totals": statistics.sum(axis=1)[None, :]}, {})
+            return DrawResults({"totals": statistics.sum(axis=1)[None, :]}, {})
 
         totals = schedule.run(run, len(settings), 1, data.backend, "candidates").each["totals"]
         # The observed order counts among the others here, which keeps the test exact.

@@ -17,7 +17,7 @@ SPLIT_BY_BLOCK = (
 )
 
 
-class Rows(NamedTuple):
+class LabelledRows(NamedTuple):
     """The rows of one input."""
 
     where: str
@@ -37,7 +37,7 @@ class Alignment:
 
 
 def align(
-    blocks: Sequence[Rows], extras: Sequence[Rows], join: Join, order: Any = None
+    blocks: Sequence[LabelledRows], extras: Sequence[LabelledRows], join: Join, order: Any = None
 ) -> Alignment:
     """Join the rows of the blocks, and look them up in the extras (weights and groups).
 
@@ -68,7 +68,7 @@ def align(
     return Alignment(index, len(index), positions, left_out)
 
 
-def _union(blocks: Sequence[Rows], union: Any, closed: bool) -> tuple[Any, Array]:
+def _union(blocks: Sequence[LabelledRows], union: Any, closed: bool) -> tuple[Any, Array]:
     """The labels given and then all others, and where each block holds them: (J, n)."""
     held = []
     for rows in blocks:
@@ -86,7 +86,7 @@ def _union(blocks: Sequence[Rows], union: Any, closed: bool) -> tuple[Any, Array
     return union, np.array([np.pad(p, (0, len(union) - len(p)), constant_values=-1) for p in held])
 
 
-def _look_up(rows: Rows, index: Any) -> Array:
+def _look_up(rows: LabelledRows, index: Any) -> Array:
     places = rows.labels.get_indexer(index)
     if lacking := index[places < 0].tolist():
         raise ValueError(
@@ -96,7 +96,7 @@ def _look_up(rows: Rows, index: Any) -> Array:
     return places
 
 
-def _require_equal_sizes(inputs: Sequence[Rows]) -> None:
+def _require_equal_sizes(inputs: Sequence[LabelledRows]) -> None:
     if any(rows.size != inputs[0].size for rows in inputs):
         raise ValueError(
             f"The numbers of rows differ: {_sizes(inputs)}. Rows are matched by position unless "
@@ -104,11 +104,13 @@ def _require_equal_sizes(inputs: Sequence[Rows]) -> None:
         )
 
 
-def _sizes(inputs: Sequence[Rows]) -> str:
+def _sizes(inputs: Sequence[LabelledRows]) -> str:
     return ", ".join(f"{rows.where} has {rows.size}" for rows in inputs)
 
 
-def _with_labels(rows: Rows, inputs: Sequence[Rows], order: Any, first: Any) -> Rows:
+def _with_labels(
+    rows: LabelledRows, inputs: Sequence[LabelledRows], order: Any, first: Any
+) -> LabelledRows:
     """The rows with labels that can be matched, given that the inputs' labels differ."""
     labels = rows.labels
     if labels is None:
@@ -143,7 +145,7 @@ def _is_default(index: Any) -> bool:
     return is_range and (index.start, index.step, index.name) == (0, 1, None)
 
 
-def _check_default_indexes(inputs: Sequence[Rows]) -> None:
+def _check_default_indexes(inputs: Sequence[LabelledRows]) -> None:
     """Take 0, 1, … for labels only where the other inputs could have been cut from them."""
     defaults = [rows for rows in inputs if _is_default(rows.labels)]
     if not defaults:
@@ -167,7 +169,7 @@ def _check_default_indexes(inputs: Sequence[Rows]) -> None:
     )
 
 
-def _unshared_labels(blocks: Sequence[Rows], union: Any, has: Array) -> str:
+def _unshared_labels(blocks: Sequence[LabelledRows], union: Any, has: Array) -> str:
     short = int(has.sum(axis=1).argmin())
     lacking = union[~has[short]].tolist()
     n_shared = int(has.all(axis=0).sum())

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, Rows, align
+from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, LabelledRows, align
 from xgcca.inputs.block import Block
 from xgcca.inputs.categories import encode, learn_categories, refuse_serial_numbers
 from xgcca.inputs.columns import order_columns, order_modes
@@ -54,6 +54,7 @@ class Options:
     response: Any = None
     accepts_tensors: bool = True
     flops: Callable[[list[tuple[int, ...]]], float] = len
+    adjust: Any = True
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,14 @@ def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
         extras["sample_weight"] = read_weights(given.sample_weight)
     if given.groups is not None:
         extras["groups"] = read_groups(given.groups)
-    rows = [Rows(f"block {name!r}", b.values.shape[0], b.index) for name, b in blocks.items()]
+    rows = [
+        LabelledRows(f"block {name!r}", b.values.shape[0], b.index) for name, b in blocks.items()
+    ]
     if given.y is not None:
         rows[-1] = rows[-1]._replace(where="y")
-    extra_rows = [Rows(name, len(extra.values), extra.index) for name, extra in extras.items()]
+    extra_rows = [
+        LabelledRows(name, len(extra.values), extra.index) for name, extra in extras.items()
+    ]
     alignment = align(rows, extra_rows, join, given.order)
     if alignment.n_rows == 0:
         raise ValueError("The blocks have no rows.")
@@ -234,6 +239,7 @@ def _dataset(
         outcome=outcome,
         dropped=table.dropped,
     )
+    nesting = None if table.groups is None else table.groups.reshape(table.n_rows, -1)
     return Dataset(
         schema,
         sources,
@@ -241,7 +247,10 @@ def _dataset(
         backend,
         _precision(options.dtype, table),
         weights=None if table.weights is None else _move(table.weights, backend),
-        groups=None if table.groups is None else np.unique(table.groups, return_inverse=True)[1],
+        groups=None
+        if nesting is None
+        else np.unique(nesting, axis=0, return_inverse=True)[1].ravel(),
+        nesting=nesting,
         origin=origin,
     )
 

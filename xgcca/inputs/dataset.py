@@ -104,7 +104,9 @@ class Dataset:
     gaps: tuple[bool, ...] | None = None
     """Under "mean", per block: whether it has NaN cells, which stand for the column's mean."""
     groups: Array | None = None
-    """Group codes 0, 1, …, int64 (n,) on the host."""
+    """Codes 0, 1, … of the innermost groups, int64 (n,) on the host."""
+    nesting: Array | None = None
+    """Codes of each level of `groups`, outermost first: (n, levels) on the host."""
     origin: Origin = Origin(keyed=False, kinds=(), home=HOST)
     repair: Repair = Repair()
     unfilled: "Dataset | None" = None

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from xgcca.checks import one_of
+from xgcca.core.checks import one_of
+from xgcca.core.links import link_matrix
 from xgcca.inputs import Schema, between_blocks, describe
 from xgcca.inputs.settings import block_names
 from xgcca.solvers.linear.problem import SCHEMES, Scheme
@@ -30,10 +31,7 @@ def connection_of(
     if setting is None or isinstance(setting, str):
         hub = count - 1 if superblock else response if setting is None else None
         itself = one_of(setting, "connection", (None, "pairs", "all")) == "all"
-        return tuple(
-            tuple(float((j != k or itself) and hub in (None, j, k)) for k in range(count))
-            for j in range(count)
-        )
+        return link_matrix(count, hub, itself)
     matrix = between_blocks(setting, schema, "connection")
     _check_connection(matrix, schema)
     return tuple(map(tuple, ((matrix + matrix.T) / 2).tolist()))

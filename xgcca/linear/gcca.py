@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
-from xgcca.checks import as_list, number_within, whole_number
+from xgcca.core.block_weights import block_shares
+from xgcca.core.checks import as_list, number_within, whole_number
+from xgcca.core.replicates import Replicates
+from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.messages import warn
+from xgcca.linear import permuted
 from xgcca.linear.shared import (
     LinearEstimator,
     batch_scorer,
@@ -20,19 +23,16 @@ from xgcca.linear.shared import (
     scores_of,
     solving,
 )
-from xgcca.replicates import Replicates
+from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.linear.carroll import (
     CarrollFit,
     carroll,
-    permuted_eigenvalues,
-    stepwise_bases,
     whitened_blocks,
 )
-from xgcca.solvers.linear.preprocessing import Prepared, Scaling, prepare, prepare_rows
-from xgcca.solvers.linear.scatter import Scatter
-from xgcca.solvers.linear.scoring import ScoreMap
-from xgcca.solvers.variates import common_variates, orthonormaliser
-from xgcca.variates import VariatesEstimator
+from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
+from xgcca.solvers.linear.data.scatter import Scatter
+from xgcca.solvers.linear.routes import prepare
 from xgcca_backends import Array, namespace, read
 
 
@@ -91,6 +91,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     levels : "numeric", "nominal" or "ordinal", per block or column, optional
         By default from the frames' dtypes. A nominal column enters as indicators, and an ordinal
         one as the ranks of its levels; `NGCANO` fits a monotone curve instead.
+    adjust : bool, per block, default=True
+        Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
         "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
     dtype : "float32" or "float64", optional
@@ -124,6 +126,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         tau: Any = 0.0,
         block_weights: Any = None,
         levels: Any = None,
+        adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
         missing: Missing = "raise",
@@ -132,6 +135,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         self.tau = tau
         self.block_weights = block_weights
         self.levels = levels
+        self.adjust = adjust
         self.backend = backend
         self.dtype = dtype
         self.missing = missing
@@ -151,14 +155,11 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
                 for j, v in enumerate(values)
             ]
 
-        weights = numbers("block_weights", 1.0, 0)
-        if not any(weights):
-            raise ValueError("block_weights are all zero. Give at least one block some weight.")
         return _Plan(
             with_indicators(data),
             whole_number(self.n_components, "n_components"),
             [(tau,) for tau in numbers("tau", 0.0, 0, 1)],
-            tuple(weight / sum(weights) for weight in weights),
+            block_shares(self.block_weights, schema),
         )
 
     def _solve(self, data: Dataset, scatter: Scatter | None) -> CarrollSolution:
@@ -243,10 +244,9 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
         plan = self._plan(data)
-        with solving(plan.data):
-            blocks = whitened_blocks(prepare_rows(rows_of(plan.data), plan.scalings), plan.taus)
-            steps = stepwise_bases(blocks, plan.block_weights, plan.n_components)
-        return partial(permuted_eigenvalues, steps, plan.block_weights)
+        return permuted.eigenvalues(
+            plan.data, plan.scalings, plan.taus, plan.block_weights, plan.n_components
+        )
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution

@@ -45,7 +45,7 @@ class MGCCA(RGCCA):
         Starts, run as one batch. By default 5 if any block is a tensor, else as for `RGCCA`.
     connection, tau, scheme, superblock, response, scale_block, ddof, method
         As for `RGCCA`.
-    tol, max_iter, random_state, verbose, backend, dtype, missing
+    tol, max_iter, random_state, verbose, adjust, backend, dtype, missing
         As for `RGCCA`.
 
     Attributes
@@ -99,6 +99,7 @@ class MGCCA(RGCCA):
         n_init: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
+        adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
         missing: Missing = "raise",

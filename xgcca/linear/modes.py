@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xgcca.checks import number_within, one_of, whole_number
+from xgcca.core.checks import number_within, one_of, whole_number
 from xgcca.inputs import BlockSchema
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca_backends import Array, Backend, to_host

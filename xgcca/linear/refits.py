@@ -1,24 +1,23 @@
 """Many fits of RGCCA or MGCCA as one batch: reweighted rows, candidate settings, permutations."""
 
-from collections.abc import Callable
 from functools import partial
 
+from xgcca.core.replicates import Replicates
 from xgcca.inputs import Dataset
 from xgcca.linear.settings import Plan, merged, structure
 from xgcca.linear.shared import batch_scorer, has_constant_columns, rows_of, solving
 from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
-from xgcca.replicates import Replicates
-from xgcca.solvers.linear.fit import LinearFit, fit
-from xgcca.solvers.linear.operators import KERNEL_ROWS
-from xgcca.solvers.linear.permutations import permuted_criteria
-from xgcca.solvers.linear.preprocessing import Prepared, prepare, prepare_rows
-from xgcca.solvers.linear.scatter import Rows
-from xgcca.solvers.linear.scoring import ScoreMap
-from xgcca.solvers.linear.stages import RowView, stages
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear.components.deflation import RowView
+from xgcca.solvers.linear.components.fit import LinearFit, fit
+from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.data.operators import KERNEL_ROWS
+from xgcca.solvers.linear.data.preprocessing import Prepared, prepare_rows
+from xgcca.solvers.linear.routes import prepare
 from xgcca_backends import Array, is_resident, namespace, take_rows, to_host
 
 
-def row_view(rows: Rows, prepared: Prepared, plan: Plan) -> RowView | None:
+def row_view(rows: WeightedRows, prepared: Prepared, plan: Plan) -> RowView | None:
     """What `tau="optimal"` needs, if any block asks for it."""
     if all(spec.tau is not None for specs in plan.problem.specs for spec in specs):
         return None
@@ -72,7 +71,7 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     )
 
 
-def _counted_only(rows: Rows) -> Rows:
+def _counted_only(rows: WeightedRows) -> WeightedRows:
     """A fold of short blocks is worth a copy: their cost grows faster than their rows."""
     backend = rows.backend
     in_memory = all(is_resident(source, backend) for source in rows.sources)
@@ -89,19 +88,9 @@ def _counted_only(rows: Rows) -> Rows:
     )
 
 
-def permuted(data: Dataset, plan: Plan) -> Callable[[Array], Array]:
-    if plan.problem.n_blocks == 1:
-        raise ValueError("A permutation test needs at least two blocks to put out of step.")
-    rows = rows_of(data)
-    with solving(data):
-        prepared = prepare_rows(rows, plan.scalings)
-        observed = stages(prepared.operators, plan.problem, row_view(rows, prepared, plan))
-        return partial(permuted_criteria, list(observed), plan.problem)
-
-
 def _replicates(
     data: Dataset,
-    rows: Rows,
+    rows: WeightedRows,
     prepared: Prepared,
     plan: Plan,
     members: int,

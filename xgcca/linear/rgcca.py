@@ -6,22 +6,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from xgcca.core.replicates import Replicates
 from xgcca.inputs import Dataset, with_indicators
 from xgcca.inputs.categories import n_nominal_levels
 from xgcca.inputs.dataset import Missing
-from xgcca.linear import refits
+from xgcca.linear import permuted, refits
 from xgcca.linear.methods import SECOND_IS_RESPONSE, named_method
 from xgcca.linear.settings import Plan, plan
 from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, rows_of, solving
-from xgcca.linear.solution import BlockSolution, Solution, solution_of
-from xgcca.replicates import Replicates
-from xgcca.solvers.linear.component import Optimum
-from xgcca.solvers.linear.fit import fit
-from xgcca.solvers.linear.scatter import Scatter
+from xgcca.linear.solution import BlockSolution, LinearSolution, solution_of
+from xgcca.solvers.linear.ascent.component import Optimum
+from xgcca.solvers.linear.components.fit import fit
+from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca_backends import Array, backend_of, namespace, read
 
 
-class RGCCA(LinearEstimator[Solution]):
+class RGCCA(LinearEstimator[LinearSolution]):
     """Regularized generalized canonical correlation analysis of matrix blocks.
 
     Each component maximises Σ c_jk g(cov(X_j a_j, X_k a_k)) subject to
@@ -69,6 +69,8 @@ class RGCCA(LinearEstimator[Solution]):
         For the starts. None gives the same fit every time.
     verbose : bool, default=False
         Print a line as each component is found.
+    adjust : bool, per block, default=True
+        Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
         "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
     dtype : "float32" or "float64", optional
@@ -116,6 +118,7 @@ class RGCCA(LinearEstimator[Solution]):
         n_init: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
+        adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
         missing: Missing = "raise",
@@ -138,6 +141,7 @@ class RGCCA(LinearEstimator[Solution]):
         self.n_init = n_init
         self.random_state = random_state
         self.verbose = verbose
+        self.adjust = adjust
         self.backend = backend
         self.dtype = dtype
         self.missing = missing
@@ -179,7 +183,7 @@ class RGCCA(LinearEstimator[Solution]):
         n_rows = data.n_rows if scatter is None else int(max(read(scatter.n_rows)[0]))
         return data, plan(self.__dict__, data, is_classes, n_rows)
 
-    def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
+    def _solve(self, data: Dataset, scatter: Scatter | None) -> LinearSolution:
         data, plan = self._plan(data, scatter)
         if scatter is not None and any(
             s.tau is None for specs in plan.problem.specs for s in specs
@@ -204,9 +208,12 @@ class RGCCA(LinearEstimator[Solution]):
         return refits.candidates(with_indicators(data), plans, row_weights)
 
     def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
-        return refits.permuted(*self._plan(data))
+        return permuted.criteria(*self._plan(data))
 
-    def _links(self) -> Any:
+    def _links(self, data: Dataset | None = None) -> Any:
+        if data is not None:
+            problem = self._plan(data)[1].problem
+            return super()._links(data) if problem.superblock else problem.connection
         solution = self._solution
         return super()._links() if solution.score_map.has_superblock else solution.connection
 

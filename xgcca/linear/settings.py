@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xgcca.checks import as_list, number_within, one_of, seed_of, whole_number
+from xgcca.core.checks import as_list, number_within, one_of, seed_of, whole_number
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
 from xgcca.inputs.settings import block_names
 from xgcca.linear.design import connection_of, scheme_of
 from xgcca.linear.methods import SECOND_IS_RESPONSE, Method, named_method
 from xgcca.linear.modes import ModeSettings, mode_index, mode_specs, real_modes, supplied_metrics
-from xgcca.solvers.linear.preprocessing import Scaling
+from xgcca.solvers.linear.data.preprocessing import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
 
 # Sparse and tensor fits have local optima. So many starts cost under three times one.

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from xgcca.base import Fit, MultiblockEstimator
+from xgcca.core.estimator import Fit, MultiblockEstimator
 from xgcca.inputs import (
     Dataset,
     describe,
@@ -18,16 +18,18 @@ from xgcca.inputs import (
     with_indicators,
 )
 from xgcca.inputs.evaluation import common_rows
-from xgcca.solvers.linear.algebra import join, map_arrays
-from xgcca.solvers.linear.preprocessing import (
+from xgcca.solvers.core.algebra import join
+from xgcca.solvers.core.batch import move
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.data.preprocessing import (
     Prepared,
     Scaling,
     UnusableValues,
-    prepare,
     prepare_scatter,
 )
-from xgcca.solvers.linear.scatter import Rows, Scatter
-from xgcca.solvers.linear.scoring import ScoreMap
+from xgcca.solvers.linear.data.scatter import Scatter
+from xgcca.solvers.linear.routes import prepare
 from xgcca_backends import Array, backend_of, namespace, read, to_host
 
 
@@ -45,14 +47,14 @@ class HasScoreMap(Protocol):
 Solution = TypeVar("Solution", bound=HasScoreMap)
 
 
-def rows_of(data: Dataset, weights: Array | None = None) -> Rows:
-    """The rows of a dataset with indicators, under its own weights or under (D, n) others."""
+def rows_of(data: Dataset, weights: Array | None = None) -> WeightedRows:
+    """The rows of a dataset with indicators, under its own weights or under (B, n) others."""
     if weights is None and data.weights is not None:
         weights = data.weights[None, :]
     present = (
         data.present if data.present and any(has is not None for has in data.present) else None
     )
-    return Rows(data.sources, weights, present, data.backend, data.dtype)
+    return WeightedRows(data.sources, weights, present, data.backend, data.dtype)
 
 
 @contextmanager
@@ -84,7 +86,7 @@ def prepared_for_fit(
 
 
 def has_constant_columns(prepared: Prepared, besides: ScoreMap | None = None) -> Array:
-    """(D,): whether a member has constant columns that the fit `besides` does not."""
+    """(B,): whether a member has constant columns that the fit `besides` does not."""
     scale = join([standardiser.scale for standardiser in prepared.standardisers], axis=1)
     constant = scale == 0
     if besides is not None:
@@ -114,9 +116,9 @@ def batch_scorer(score_map: ScoreMap, members: int) -> Callable[[Dataset], list[
 
 
 def scores_of(score_map: ScoreMap, data: Dataset) -> list[Any]:
-    """(D, n, H) per block, for a dataset with indicators."""
+    """(B, n, H) per block, for a dataset with indicators."""
     if backend_of(score_map.blocks[0].weights) != data.backend:
-        score_map = map_arrays(data.backend.asarray, score_map)
+        score_map = move(score_map, data.backend)
     return score_map.scores(data.sources, data.present, data.gaps, data.backend)
 
 
@@ -214,6 +216,16 @@ class LinearEstimator(MultiblockEstimator[Solution]):
             n * width if any(data.gaps or ()) else min(n, 6 * width) * width if n_scores < n else 0
         )
         return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(widths))
+
+    def _affine_maps(self) -> list[tuple[Array, Array]]:
+        with self._on_own_device():
+            return [
+                (
+                    own.standardiser.origin + own.standardiser.offset[0, :],
+                    own.rotations[0, ...] * own.standardiser.scale,
+                )
+                for own in self._solution.score_map.blocks
+            ]
 
     def _on_own_device(self) -> AbstractContextManager[Any]:
         return backend_of(self._solution.scores[0]).activate()

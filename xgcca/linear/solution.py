@@ -9,14 +9,14 @@ from xgcca.inputs.messages import warn
 from xgcca.linear.modes import real_modes
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import refuse_saturated, single_scores
-from xgcca.solvers.linear.algebra import TINY, join, norm
-from xgcca.solvers.linear.fit import BlockFit, LinearFit
-from xgcca.solvers.linear.operators import Operator, joined
-from xgcca.solvers.linear.preprocessing import Prepared
+from xgcca.solvers.core.algebra import TINY, join, norm
+from xgcca.solvers.linear.components.fit import BlockFit, LinearFit
+from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.components.variance import Explained, explained, inner_share
+from xgcca.solvers.linear.data.operators import Operator, joined
+from xgcca.solvers.linear.data.preprocessing import Prepared
+from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.problem import BlockSpec
-from xgcca.solvers.linear.scatter import Scatter
-from xgcca.solvers.linear.scoring import ScoreMap
-from xgcca.solvers.linear.variance import Explained, explained, inner_share
 from xgcca_backends import Array, backend_of, namespace, read
 
 # Weights this many times as long as what is left of them after deflation have run away.
@@ -39,7 +39,7 @@ class BlockSolution:
 
 
 @dataclass(frozen=True)
-class Solution:
+class LinearSolution:
     scores: tuple[Array, ...]
     score_map: ScoreMap
     blocks: tuple[BlockSolution, ...]
@@ -61,7 +61,7 @@ def all_operators(prepared: Prepared, plan: Plan) -> tuple[Operator, ...]:
 
 
 def row_roots(data: Dataset, weights: Array | None) -> Array | None:
-    """√weights, (D, n), where gaps make correlations pairwise."""
+    """√weights, (B, n), where gaps make correlations pairwise."""
     if not any(data.gaps or ()):
         return None
     return data.backend.full((1, data.n_rows), 1.0) if weights is None else weights**0.5
@@ -80,7 +80,7 @@ def explained_by_block(
 
 def solution_of(
     fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset, scatter: Scatter | None
-) -> Solution:
+) -> LinearSolution:
     """Of a batch of one, on a dataset with indicators."""
     problem, backend = plan.problem, data.backend
     converged = _check(fit, prepared, plan, data)
@@ -100,7 +100,7 @@ def solution_of(
         )
     )
     connection = backend.asarray(problem.connection, "float64")
-    return Solution(
+    return LinearSolution(
         single_scores(fit.score_map, data),
         fit.score_map,
         blocks,
@@ -190,7 +190,7 @@ def _has_converged(fit: LinearFit, plan: Plan) -> bool:
 
 
 def saturating_rank(block: BlockFit, spec: BlockSpec) -> Array | None:
-    """(D,): with τ = 0, the dimension of the scores that one update can reach."""
+    """(B,): with τ = 0, the dimension of the scores that one update can reach."""
     if spec.tau != (0.0,) or spec.separable:
         return None
     if block.rank is not None:
@@ -206,7 +206,7 @@ def saturating_rank(block: BlockFit, spec: BlockSpec) -> Array | None:
 def mode_factors(
     factors: tuple[Array, ...] | None, weights: Array, block: BlockSchema
 ) -> tuple[list[Array], Array]:
-    """Every mode's factors (D, H·R, p_i), those of length 1 too, and the terms' weights."""
+    """Every mode's factors (B, H·R, p_i), those of length 1 too, and the terms' weights."""
     if factors is None:
         length = norm(weights)
         factors = (weights / (length + TINY), length)

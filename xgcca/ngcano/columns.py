@@ -8,7 +8,7 @@ import numpy as np
 
 from xgcca.inputs import Dataset, describe, refuse_non_finite
 from xgcca.inputs.categories import Indicators
-from xgcca.solvers.moments import column_moments
+from xgcca.solvers.core.moments import column_moments
 from xgcca.solvers.network.coding import Coding, Lookup, category_codes
 from xgcca.solvers.network.samples import matches
 from xgcca_backends import (

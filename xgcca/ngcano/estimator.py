@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from xgcca.core.replicates import Replicates
+from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.evaluation import common_rows, with_absent_rows
@@ -14,14 +16,12 @@ from xgcca.ngcano.networks import ModuleNetwork, evaluate_blocks
 from xgcca.ngcano.penalties import Terms, read_penalty
 from xgcca.ngcano.selection import Validation
 from xgcca.ngcano.settings import Settings, read_settings
-from xgcca.ngcano.solution import Solution, solve
-from xgcca.replicates import Replicates
-from xgcca.solvers.variates import common_variates
-from xgcca.variates import VariatesEstimator
+from xgcca.ngcano.solution import NetworkSolution, solve
+from xgcca.solvers.core.variates import common_variates
 from xgcca_backends import Array, backend_of, to_host
 
 
-class NGCANO(VariatesEstimator[Solution]):
+class NGCANO(VariatesEstimator[NetworkSolution]):
     """Nonlinear generalized canonical correlation analysis by neural networks.
 
     Each block feeds a network of its own, and all the networks are trained to give the same
@@ -53,6 +53,8 @@ class NGCANO(VariatesEstimator[Solution]):
     levels : {"numeric", "nominal", "ordinal"} per block, or a dict by column, optional
         By default taken from the dtypes of frames. Scores are monotone in an ordinal column,
         which is quantified beside the hidden layers and not through them.
+    adjust : bool, per block, default=True
+        Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
         "numpy", "cupy", "cupy:1", "torch" or "auto". By default, where the input lives.
     dtype : {"float32", "float64"}, optional
@@ -117,6 +119,7 @@ class NGCANO(VariatesEstimator[Solution]):
         penalty: Any = "auto",
         block_weights: Any = None,
         levels: Any = None,
+        adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
         missing: Missing = "raise",
@@ -133,6 +136,7 @@ class NGCANO(VariatesEstimator[Solution]):
         self.penalty = penalty
         self.block_weights = block_weights
         self.levels = levels
+        self.adjust = adjust
         self.backend = backend
         self.dtype = dtype
         self.missing = missing
@@ -148,7 +152,7 @@ class NGCANO(VariatesEstimator[Solution]):
     def _terms(self, data: Dataset) -> list[Terms]:
         return read_penalty(self.penalty, data.schema)
 
-    def _fit(self, data: Dataset) -> Solution:
+    def _fit(self, data: Dataset) -> NetworkSolution:
         return solve(data, self._settings(data), self._terms(data))
 
     def _transform(self, data: Dataset) -> list[Array | None]:

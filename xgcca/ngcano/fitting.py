@@ -15,9 +15,10 @@ from xgcca.ngcano.robust import robust_shares
 from xgcca.ngcano.selection import Selection, select
 from xgcca.ngcano.settings import Settings
 from xgcca.ngcano.training import Batch, Parameters, train
+from xgcca.solvers.core.batch import join_members, take_members
+from xgcca.solvers.network.descent import Progress
 from xgcca.solvers.network.loadings import input_loadings
-from xgcca.solvers.network.members import Progress, join, pick
-from xgcca.solvers.network.objective import Integrated, Problem, finish, solve_heads
+from xgcca.solvers.network.objective import Integrated, Objective, finish, solve_heads
 from xgcca.solvers.network.samples import Rows
 from xgcca_backends import Array, to_host
 
@@ -79,7 +80,7 @@ def fit_members(
     )
     fits = []
     if members := np.flatnonzero(~selection.linear).tolist():
-        warm = pick(selection.parameters, members, data.backend)
+        warm = take_members(selection.parameters, members, data.backend)
         fits.append(_fit(members, batch.members(members), warm))
     if linear is not None and (members := np.flatnonzero(selection.linear).tolist()):
         fits.append(_fit(members, linear.members(members), None))
@@ -114,7 +115,7 @@ def _fit(members: list[int], batch: Batch, warm: Parameters | None) -> Fits:
         warm if number == 0 and warm else batch.architecture.start(settings.seed, number, members)
         for number in range(n_starts)
     ]
-    parameters = join(starts)
+    parameters = join_members(starts)
     if n_starts > 1:
         batch = batch.members(list(range(count)) * n_starts)
     problem, parameters, progress = train(batch, parameters)
@@ -123,14 +124,14 @@ def _fit(members: list[int], batch: Batch, warm: Parameters | None) -> Fits:
         # Starts that reach the same optimum tie, so that rounding does not choose among them.
         first_best = (losses <= losses.min(axis=0) + 1e-9).argmax(axis=0)
         best = (first_best * count + np.arange(count)).tolist()
-        batch, problem, parameters = pick((batch, problem, parameters), best, backend)
+        batch, problem, parameters = take_members((batch, problem, parameters), best, backend)
         histories, converged = progress.histories, progress.converged
         progress = Progress([histories[m] for m in best], [converged[m] for m in best])
     return _conclude(members, batch, problem, parameters, progress)
 
 
 def _conclude(
-    members: list[int], batch: Batch, problem: Problem, parameters: Parameters, progress: Progress
+    members: list[int], batch: Batch, problem: Objective, parameters: Parameters, progress: Progress
 ) -> Fits:
     backend, architecture = batch.layout.backend, batch.architecture
     result = finish(problem, parameters)

@@ -9,8 +9,8 @@ import numpy as np
 
 from xgcca.inputs import BlockSchema, Dataset
 from xgcca.ngcano.architecture import Architecture
+from xgcca.solvers.core.batch import move
 from xgcca.solvers.network.coding import Coding, encode
-from xgcca.solvers.network.members import move
 from xgcca.solvers.network.modules import forward, through
 from xgcca.solvers.network.objective import Network
 from xgcca.solvers.network.samples import Layout

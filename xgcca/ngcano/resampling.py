@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from xgcca.core.replicates import Replicates
 from xgcca.inputs import BlockSchema, Dataset
 from xgcca.ngcano.architecture import Blueprint
 from xgcca.ngcano.fitting import Fits, fit_members
@@ -21,9 +22,8 @@ from xgcca.ngcano.preparation import (
 )
 from xgcca.ngcano.settings import Settings
 from xgcca.ngcano.training import Batch, minimise
-from xgcca.replicates import Replicates
-from xgcca.solvers.network.members import join, pick
-from xgcca.solvers.network.objective import Problem, solve_heads
+from xgcca.solvers.core.batch import join_members, take_members
+from xgcca.solvers.network.objective import Objective, solve_heads
 from xgcca.solvers.network.samples import Held, Piece, hold, matches
 from xgcca_backends import HOST, Array, require_memory, take_rows
 
@@ -52,7 +52,9 @@ def refit(
     order = np.argsort(places).tolist()
 
     def gather(function: Callable[[Fits], Sequence[Array]]) -> list[Array]:
-        return list(pick(join([tuple(function(fits)) for fits in parts]), order, backend))
+        return list(
+            take_members(join_members([tuple(function(fits)) for fits in parts]), order, backend)
+        )
 
     def estimates() -> dict[str, list[Array | None]]:
         curves = gather(partial(_curves, curve_inputs(data)))
@@ -199,7 +201,7 @@ def _leading_eigenvalues(batch: Batch, inputs: Sequence[Array], orders: Array) -
     )
     present = None if rows.present is None else shuffled(rows.present, orders)
     sample = Held(Piece(layout, moved, rows.weights, present), rows.total(backend))
-    problem = Problem(
+    problem = Objective(
         layout, batch.architecture.penalties(batch.decay, batch.forms), 1, sample, sample
     )
     start = batch.architecture.start(batch.settings.seed, 0, [0] * count)

@@ -22,7 +22,7 @@ from xgcca.ngcano.training import (
     all_patterns,
     minimise,
 )
-from xgcca.solvers.network.members import choose, pick
+from xgcca.solvers.core.batch import choose, take_members
 from xgcca.solvers.network.objective import Network, solve_heads
 from xgcca_backends import Array, to_host
 
@@ -158,7 +158,7 @@ def _challenge(linear: Batch, challenger: Trial, tails: Array, folds: Folds) -> 
 
 def _first_folds(network: Network, batch: Batch, folds: Folds) -> Network:
     n_members, n_folds, _ = folds.training.shape
-    return pick(network, range(0, n_members * n_folds, n_folds), batch.layout.backend)
+    return take_members(network, range(0, n_members * n_folds, n_folds), batch.layout.backend)
 
 
 def _solve_linear(batch: Batch) -> Network:
@@ -179,7 +179,7 @@ def _follow_path(
     n_members, n_folds, _ = folds.training.shape
     copies = np.repeat(np.arange(n_members), n_folds).tolist()
     start = batch.architecture.start(settings.seed, 0, copies)
-    batch, automatic = on_folds(batch, folds), pick(automatic, copies, backend)
+    batch, automatic = on_folds(batch, folds), take_members(automatic, copies, backend)
     problem, parameters = batch.problem(), start
     path: list[Array] = []
     going, rising = np.ones((2, n_members), bool)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xgcca.checks import as_list, number_within, one_of, seed_of, whole_number
+from xgcca.core.block_weights import block_shares
+from xgcca.core.checks import number_within, one_of, seed_of, whole_number
 from xgcca.inputs import Schema, describe, per_block
 from xgcca.solvers.network.transfers import TRANSFERS
 from xgcca_backends import Array
@@ -45,19 +46,12 @@ def read_settings(model: Any, schema: Schema) -> Settings:
     robust = isinstance(model.block_weights, str)
     if robust:
         one_of(model.block_weights, "block_weights, unless it holds numbers,", ["robust"])
-    given = per_block(None if robust else as_list(model.block_weights), schema, "block_weights", 1)
-    weights = [
-        number_within(weight, f"block_weights for {place}", 0)
-        for weight, place in zip(given, places, strict=True)
-    ]
-    if np.count_nonzero(weights) < 2:
-        raise ValueError("block_weights must be positive for at least two blocks.")
     return Settings(
         whole_number(model.n_components, "n_components"),
         hidden,
         list(map(_activations, names, hidden, places)),
         one_of(model.algorithm, "algorithm", ["accelerated", "I", "II"]),
-        np.array(weights) / np.mean(weights),
+        len(places) * np.array(block_shares(None if robust else model.block_weights, schema)),
         robust,
         number_within(model.tol, "tol", 0),
         whole_number(model.max_iter, "max_iter"),

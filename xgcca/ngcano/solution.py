@@ -17,8 +17,8 @@ from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import own_rows, plan_modules
 from xgcca.ngcano.selection import Validation, report
 from xgcca.ngcano.settings import Settings
+from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.network.samples import matches
-from xgcca.solvers.variates import common_variates, orthonormaliser
 from xgcca_backends import Array, map_over_rows, namespace, to_host
 
 # An eigenvalue below this is rounding noise.
@@ -26,7 +26,7 @@ _NULL = {"float32": 1e-6, "float64": 1e-10}
 
 
 @dataclass(frozen=True)
-class Solution:
+class NetworkSolution:
     """Tuples run over blocks."""
 
     scores: tuple[Array, ...]
@@ -48,7 +48,7 @@ class Solution:
     validation: Validation | None
 
 
-def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution:
+def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkSolution:
     rows = own_rows(data)
     blueprints = plan_modules(data, settings, rows, [terms])
     columns = [blueprint.columns for blueprint in blueprints]
@@ -69,7 +69,7 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> Solution
         to_variates = orthonormaliser(common_variates(scores, data.present, shares), weights)
     if selection is not None:
         _report_lone_axis(data, common_variates(scores, data.present, shares))
-    return Solution(
+    return NetworkSolution(
         scores,
         to_variates,
         tuple(fits.modules),

@@ -10,10 +10,11 @@ from xgcca.inputs.sources import SelectedRows, select_rows
 from xgcca.ngcano.architecture import Architecture
 from xgcca.ngcano.columns import rows_in_play
 from xgcca.ngcano.settings import Settings
+from xgcca.solvers.core.batch import SHARED, take_members
 from xgcca.solvers.network.accelerated import Search, accelerate
 from xgcca.solvers.network.alternating import alternate
-from xgcca.solvers.network.members import SHARED, Progress, pick
-from xgcca.solvers.network.objective import Problem
+from xgcca.solvers.network.descent import Progress
+from xgcca.solvers.network.objective import Objective
 from xgcca.solvers.network.samples import Held, Layout, Rows, Streamed, hold, tabulate
 from xgcca_backends import HOST, Array, free_memory, is_resident, take_rows
 
@@ -44,7 +45,7 @@ class Batch:
     forms: tuple[Array | None, ...]
 
     def members(self, members: Sequence[int]) -> "Batch":
-        return pick(self, members, self.layout.backend)
+        return take_members(self, members, self.layout.backend)
 
     def with_shares(self, shares: Array) -> "Batch":
         return replace(self, layout=replace(self.layout, shares=shares))
@@ -89,7 +90,7 @@ class Batch:
         live = rows_in_play(rows.weights, rows.n_rows)
         return rng.choice(live, min(size, len(live)), replace=False)
 
-    def problem(self, probe: Held | None = None) -> Problem:
+    def problem(self, probe: Held | None = None) -> Objective:
         """On all rows. Its curvature comes from `probe`, or else from a sample of its own."""
         layout, n_rows = self.layout, self.rows.n_rows
         sample: Held | Streamed
@@ -106,7 +107,7 @@ class Batch:
             few = np.sort(self.shuffled_rows(min(_STAGES[0], self.most_sample_rows)))
             probe = hold(layout, self.on_rows(few).rows)
         penalties = self.architecture.penalties(self.decay, self.forms)
-        return Problem(layout, penalties, self.settings.n_components, sample, probe)
+        return Objective(layout, penalties, self.settings.n_components, sample, probe)
 
 
 def all_patterns(architecture: Architecture) -> list[Array] | None:
@@ -118,7 +119,7 @@ def all_patterns(architecture: Architecture) -> list[Array] | None:
 
 
 def minimise(
-    problem: Problem, start: Parameters, algorithm: str, budgets: Sequence[int], tol: float
+    problem: Objective, start: Parameters, algorithm: str, budgets: Sequence[int], tol: float
 ) -> tuple[Parameters, Progress]:
     if not any(values.shape[-1] for values in start):
         return start, Progress([[] for _ in budgets], [True] * len(budgets))
@@ -129,7 +130,7 @@ def minimise(
     return network.parameters, progress
 
 
-def train(batch: Batch, start: Parameters) -> tuple[Problem, Parameters, Progress]:
+def train(batch: Batch, start: Parameters) -> tuple[Objective, Parameters, Progress]:
     """Minimise on all rows, and return the problem on all rows too.
 
     The accelerated algorithm gets there through ever larger samples of the rows.

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xgcca.core.variates import VariatesEstimator
 from xgcca.plot import canvas
 from xgcca.plot.reading import each_block, fitted, result, title
-from xgcca.variates import VariatesEstimator
 from xgcca_backends import Array, to_host
 
 if TYPE_CHECKING:

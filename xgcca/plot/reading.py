@@ -11,9 +11,9 @@ import numpy as np
 from narwhals import dependencies as frames
 from sklearn.utils.validation import check_is_fitted
 
-from xgcca.base import MultiblockEstimator
-from xgcca.blocks import Blocks
+from xgcca.core.estimator import MultiblockEstimator
 from xgcca.inference import BootstrapResult, MultiblockSearch, StabilityResult
+from xgcca.inputs.blocks import Blocks
 from xgcca.inputs.messages import some
 from xgcca.inputs.reading import is_xarray
 from xgcca.inputs.settings import SUPERBLOCK, block_names

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs.settings import SUPERBLOCK
 from xgcca.plot import canvas
 from xgcca.plot.groups import Colouring, colouring
@@ -24,7 +25,6 @@ from xgcca.plot.reading import (
     title,
     whole,
 )
-from xgcca.variates import VariatesEstimator
 from xgcca_backends import Array
 
 if TYPE_CHECKING:

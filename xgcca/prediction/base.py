@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from xgcca.base import MultiblockEstimator
-from xgcca.blocks import Blocks, given, refuse_split_list
-from xgcca.checks import one_of
+from xgcca.core.checks import one_of
+from xgcca.core.estimator import MultiblockEstimator
 from xgcca.inputs import Dataset, labelling
-from xgcca.inputs.alignment import Rows, align
+from xgcca.inputs.alignment import LabelledRows, align
 from xgcca.inputs.assembly import read_training
+from xgcca.inputs.blocks import Blocks, given, refuse_split_list
 from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.reading import row_labels, unpack
 from xgcca.linear.shared import LinearEstimator
@@ -184,8 +184,10 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
         scored = self._scored(blocks)
         vectors = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
         values = {name: to_host(vector) for name, vector in vectors.items()}
-        extras = [Rows(name, len(values[name]), row_labels(v)) for name, v in vectors.items()]
-        own = Rows("the blocks", len(scored.scores), scored.origin.index)
+        extras = [
+            LabelledRows(name, len(values[name]), row_labels(v)) for name, v in vectors.items()
+        ]
+        own = LabelledRows("the blocks", len(scored.scores), scored.origin.index)
         for name, rows in zip(
             vectors, align([own], extras, "exact", None).positions[1:], strict=True
         ):

@@ -6,7 +6,7 @@ M_j = τ_j I + (1 − τ_j) A_j'A_j. See Tenenhaus, Tenenhaus and Groenen (2017)
 
 Shapes, throughout the package:
 
-D   members of the batch: reweightings, candidate settings or permutations. An array whose
+B   members of the batch: reweightings, candidate settings or permutations. An array whose
     leading axis is 1 is shared by all members.
 S   starts of each member.
 J   blocks, a superblock last; H components.

@@ -7,33 +7,32 @@ integrator that NGCANO also uses solves the rest.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xgcca.solvers.integrator import integrate
-from xgcca.solvers.linear.algebra import join, norm, reciprocal
-from xgcca.solvers.linear.kinds import Whitened
-from xgcca.solvers.linear.orders import Order
-from xgcca.solvers.linear.preprocessing import Prepared
-from xgcca.solvers.linear.scoring import BlockMap, ScoreMap
-from xgcca.solvers.linear.signs import leading_sign
-from xgcca.solvers.linear.spectrum import spectrum
+from xgcca.solvers.core.algebra import join, reciprocal
+from xgcca.solvers.core.integrator import integrate
+from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
+from xgcca.solvers.linear.components.signs import leading_sign
+from xgcca.solvers.linear.data.preprocessing import Prepared
+from xgcca.solvers.linear.data.spectrum import spectrum
+from xgcca.solvers.linear.updates.matrix import Whitened
 from xgcca_backends import Array, backend_of, gram, namespace
 
 
 @dataclass(frozen=True)
 class CarrollFit:
     eigenvalues: Array
-    """(D, H)."""
+    """(B, H)."""
     variates: Array
-    """(D, H, m), orthonormal."""
+    """(B, H, m), orthonormal."""
     score_map: ScoreMap
     """To each block's best approximation of variates with F'F = I over the rows."""
     rank: Array
-    """(D,): of all the blocks together, up to H."""
+    """(B,): of all the blocks together, up to H."""
     block_ranks: tuple[Array, ...]
     is_unrelated: Array
-    """(D,): the blocks' first scores are exactly uncorrelated."""
+    """(B,): the blocks' first scores are exactly uncorrelated."""
 
     def loadings(self, prepared: Prepared) -> list[Array]:
-        """(D, H, p) per block."""
+        """(B, H, p) per block."""
         return [
             operator.back(self.variates) * reciprocal(operator.deviation)[:, None, :]
             for operator in prepared.operators
@@ -56,7 +55,7 @@ def carroll(
 ) -> CarrollFit:
     """`block_weights` sum to 1."""
     xp = namespace(blocks[0].tau)
-    eigenvalues, variates, rank = _integrate(
+    eigenvalues, variates, rank = leading_variates(
         [b.basis.matrix() for b in blocks], block_weights, n_components
     )
     coordinates = [block.basis.project(variates) for block in blocks]
@@ -81,7 +80,7 @@ def carroll(
     )
 
 
-def _integrate(
+def leading_variates(
     bases: list[Array], block_weights: Sequence[float], n_components: int
 ) -> tuple[Array, Array, Array]:
     backend = backend_of(bases[0])
@@ -102,44 +101,3 @@ def _integrate(
         xp.sqrt(result.eigenvalues)[..., None] * result.common.mT,
         result.rank,
     )
-
-
-def stepwise_bases(
-    blocks: list[Whitened], block_weights: Sequence[float], n_components: int
-) -> list[tuple[list[Array], list[Array]]]:
-    """For each component, the blocks without their own earlier scores, and their new scores."""
-    xp = namespace(blocks[0].tau)
-    steps = []
-    for _ in range(n_components):
-        bases = [block.basis.matrix() for block in blocks]
-        variate = _integrate(bases, block_weights, 1)[1]
-        deflated, scores = [], []
-        for block in blocks:
-            coordinates = block.basis.project(variate)
-            # An exhausted block has only rounding error left, which must not become a score.
-            coordinates = xp.where(norm(coordinates) > 1e-10, coordinates, 0.0)
-            score = block.basis.combine(coordinates)
-            deflated.append(block.without_own_score(score, block.weights((coordinates,))))
-            scores.append(score)
-        steps.append((bases, scores))
-        blocks = deflated
-    return steps
-
-
-def permuted_eigenvalues(
-    steps: list[tuple[list[Array], list[Array]]], block_weights: Sequence[float], rows: Array
-) -> Array:
-    """(D, H): each step's leading eigenvalue, for row orders (D, blocks, n)."""
-    xp = namespace(rows)
-    orders = [Order(rows[:, j, :]) for j in range(rows.shape[1])]
-    values = []
-    for bases, scores in steps:
-        parts = zip(orders, bases, block_weights, strict=True)
-        features = xp.concat(
-            [order.apply(weight**0.5 * basis) for order, basis, weight in parts], axis=1
-        )
-        smaller = features if features.shape[1] > features.shape[2] else features.mT
-        values.append(xp.linalg.eigvalsh(gram(smaller))[:, -1])
-        orders = [order.keeping(score) for order, score in zip(orders, scores, strict=True)]
-    # Ties between exhausted steps must not be decided by rounding.
-    return xp.round(xp.stack(values, axis=1) * 1e12) / 1e12

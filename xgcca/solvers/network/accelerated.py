@@ -9,10 +9,11 @@ Byrd, Nocedal and Schnabel, so that its cost in array calls does not grow with t
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.curvature import Inverse, inverse_curvature
-from xgcca.solvers.network.members import Progress, choose, iterate
+from xgcca.solvers.network.descent import Progress, descend
 from xgcca.solvers.network.modules import flatten
-from xgcca.solvers.network.objective import Network, Problem, gradients, solve_heads
+from xgcca.solvers.network.objective import Network, Objective, gradients, solve_heads
 from xgcca_backends import Array, inverse, namespace
 
 # Curvature changes fast in a network: a short memory and frequent refreshes measured best.
@@ -42,7 +43,7 @@ class Search:
         return self.network.loss
 
 
-def _by_group(problem: Problem, vector: Array) -> list[Array]:
+def _by_group(problem: Objective, vector: Array) -> list[Array]:
     groups = problem.layout.groups
     xp = problem.layout.backend.xp
     parts, start = [], 0
@@ -53,23 +54,23 @@ def _by_group(problem: Problem, vector: Array) -> list[Array]:
     return parts
 
 
-def _evaluate(problem: Problem, parameters: Sequence[Array]) -> tuple[Network, Array]:
+def _evaluate(problem: Objective, parameters: Sequence[Array]) -> tuple[Network, Array]:
     network = solve_heads(problem, parameters)
     parts = zip(problem.shares, gradients(problem, network), strict=True)
     return network, flatten([shares[..., None] * gradient for shares, gradient in parts])
 
 
-def _module_gradients(problem: Problem, vector: Array) -> list[Array]:
+def _module_gradients(problem: Objective, vector: Array) -> list[Array]:
     parts = zip(problem.shares, _by_group(problem, vector), strict=True)
     return [part / shares[..., None] for shares, part in parts]
 
 
-def _precondition(problem: Problem, inverses: Sequence[Inverse | None], vector: Array) -> Array:
+def _precondition(problem: Objective, inverses: Sequence[Inverse | None], vector: Array) -> Array:
     parts = zip(problem.layout.groups, inverses, _module_gradients(problem, vector), strict=True)
     return flatten([v if own is None else own.times(g, v) for g, own, v in parts])
 
 
-def _direction(problem: Problem, search: Search) -> Array:
+def _direction(problem: Objective, search: Search) -> Array:
     """The inverse Hessian times the gradient."""
     backend, xp = problem.layout.backend, problem.layout.backend.xp
     steps, changes, gradient = search.steps, search.changes, search.gradient[..., None]
@@ -100,7 +101,7 @@ def _gradient_change(search: Search, step: Array, gradient: Array) -> tuple[Arra
     return change + blend * (expected - change), foreseen > 0
 
 
-def _step(problem: Problem, search: Search, iteration: int) -> Search:
+def _step(problem: Objective, search: Search, iteration: int) -> Search:
     xp = problem.layout.backend.xp
     if iteration % _REFRESH == 0:
         inverses = tuple(
@@ -135,7 +136,7 @@ def _step(problem: Problem, search: Search, iteration: int) -> Search:
 
 
 def accelerate(
-    problem: Problem, start: Sequence[Array] | Search, budgets: Sequence[int], tol: float
+    problem: Objective, start: Sequence[Array] | Search, budgets: Sequence[int], tol: float
 ) -> tuple[Search, Progress]:
     """Minimise from parameters, or from where a search on other rows or penalties stopped."""
     backend = problem.layout.backend
@@ -148,4 +149,4 @@ def accelerate(
         memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
         damping = backend.full((n_members,), _FIRST_DAMPING)
     search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())
-    return iterate(_step, problem, search, budgets, tol)
+    return descend(_step, problem, search, budgets, tol)

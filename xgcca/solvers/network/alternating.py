@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from xgcca.solvers.network.curvature import gauss_newton, head_curvature, penalised
-from xgcca.solvers.network.members import Progress, iterate
+from xgcca.solvers.network.descent import Progress, descend
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import (
     Network,
-    Problem,
+    Objective,
     back_propagate,
     consensus_weights,
     hidden_penalty,
@@ -68,13 +68,13 @@ def _head_form(head: Array, form: Array) -> Array:
     return namespace(head).sum((head @ form) * head, axis=(2, 3))
 
 
-def _module_losses(problem: Problem, index: int, weights: Weights, misfit: Array) -> Array:
+def _module_losses(problem: Objective, index: int, weights: Weights, misfit: Array) -> Array:
     hidden = problem.penalties[index].on_hidden(problem.layout.groups[index], weights[0])
     return misfit + hidden + _head_form(weights[1], problem.ridges[index])
 
 
 def _propose(
-    problem: Problem, index: int, weights: Weights, sums: Sums, damping: Array, free_heads: bool
+    problem: Objective, index: int, weights: Weights, sums: Sums, damping: Array, free_heads: bool
 ) -> Weights:
     backend, xp = problem.layout.backend, problem.layout.backend.xp
     parameters, head = weights
@@ -99,7 +99,7 @@ def _propose(
 
 
 def _fit_modules(
-    problem: Problem, state: Alternation, free_heads: bool
+    problem: Objective, state: Alternation, free_heads: bool
 ) -> tuple[list[Weights], list[Array]]:
     """Step 1."""
     xp = problem.layout.backend.xp
@@ -129,7 +129,7 @@ def _fit_modules(
     return weights, damping
 
 
-def _orthogonalise(problem: Problem, weights: Sequence[Weights]) -> Network:
+def _orthogonalise(problem: Objective, weights: Sequence[Weights]) -> Network:
     """Step 2 of Algorithm I: centre the outputs, and take the polar factor of their consensus.
 
     It spans what Gram–Schmidt does, and is the nearest orthonormal basis, which Gram–Schmidt's is
@@ -153,7 +153,7 @@ def _orthogonalise(problem: Problem, weights: Sequence[Weights]) -> Network:
     return Network(parameters, heads, mixing, offsets(problem, sums, heads, mixing), loss)
 
 
-def _step(free_heads: bool, problem: Problem, state: Alternation, _: int) -> Alternation:
+def _step(free_heads: bool, problem: Objective, state: Alternation, _: int) -> Alternation:
     weights, damping = _fit_modules(problem, state, free_heads)
     if free_heads:
         return Alternation(_orthogonalise(problem, weights), tuple(damping))
@@ -161,11 +161,11 @@ def _step(free_heads: bool, problem: Problem, state: Alternation, _: int) -> Alt
 
 
 def alternate(
-    problem: Problem, start: Sequence[Array], budgets: Sequence[int], tol: float, algorithm: str
+    problem: Objective, start: Sequence[Array], budgets: Sequence[int], tol: float, algorithm: str
 ) -> tuple[Network, Progress]:
     """Run Algorithm `"I"` or `"II"` from the given hidden parameters and their best heads."""
     backend = problem.layout.backend
     damping = tuple(backend.full(values.shape[:2], _FIRST_DAMPING) for values in start)
     state = Alternation(solve_heads(problem, start), damping)
-    state, progress = iterate(partial(_step, algorithm == "I"), problem, state, budgets, tol)
+    state, progress = descend(partial(_step, algorithm == "I"), problem, state, budgets, tol)
     return state.network, progress

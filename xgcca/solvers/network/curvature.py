@@ -11,7 +11,7 @@ from functools import partial
 from itertools import pairwise
 
 from xgcca.solvers.network.modules import Group, backward, flatten, times_slope
-from xgcca.solvers.network.objective import Network, Problem, weighted
+from xgcca.solvers.network.objective import Network, Objective, weighted
 from xgcca.solvers.network.samples import Piece, Sums
 from xgcca_backends import Array, backend_of, eigh, inner_products, inverse, namespace
 
@@ -77,7 +77,7 @@ def gauss_newton(piece: Piece, index: int, parameters: Array, head: Array) -> Su
 
 
 def penalised(
-    problem: Problem, index: int, parameters: Array, gradient: Array, parts: Sums
+    problem: Objective, index: int, parameters: Array, gradient: Array, parts: Sums
 ) -> tuple[Array, Array, Array]:
     """The parts of `gauss_newton` with the penalties, by parameters instead of weights."""
     backend, xp = problem.layout.backend, problem.layout.backend.xp
@@ -150,7 +150,7 @@ def curvature_size(sizes: Sequence[int], n_components: int, exact: bool) -> int:
 
 
 def inverse_curvature(
-    problem: Problem, network: Network, index: int, gradient: Array, damping: Array
+    problem: Objective, network: Network, index: int, gradient: Array, damping: Array
 ) -> Inverse:
     """On the probe's rows. `damping` (B,) is relative to the module's mean curvature."""
     backend, xp = problem.layout.backend, problem.layout.backend.xp
@@ -191,7 +191,7 @@ def _leading_directions(inputs: Array) -> tuple[Array, Array]:
 
 
 def _kronecker_inverse(
-    problem: Problem, index: int, parameters: Array, head: Array, damping: Array
+    problem: Objective, index: int, parameters: Array, head: Array, damping: Array
 ) -> KroneckerInverse:
     xp = problem.layout.backend.xp
     group, penalty = problem.layout.groups[index], problem.penalties[index]

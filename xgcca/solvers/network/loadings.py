@@ -3,12 +3,12 @@
 from functools import partial
 
 from xgcca.solvers.network.modules import stack_modules
-from xgcca.solvers.network.objective import Network, Problem, variates, weighted
+from xgcca.solvers.network.objective import Network, Objective, variates, weighted
 from xgcca.solvers.network.samples import Piece, Sums
 from xgcca_backends import Array, inner_products
 
 
-def input_loadings(problem: Problem, network: Network) -> list[Array]:
+def input_loadings(problem: Objective, network: Network) -> list[Array]:
     """(B, p, H) per module, over its own rows. A constant input gets 0."""
     layout, xp = problem.layout, problem.layout.backend.xp
     sums = problem.sample.mean(partial(_sums, network), network.loss.shape[0])

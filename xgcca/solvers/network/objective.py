@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from xgcca.solvers.integrator import integrate
+from xgcca.solvers.core.integrator import integrate
 from xgcca.solvers.network.modules import (
     Group,
     backward,
@@ -47,7 +47,7 @@ class Penalty:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Objective:
     """What a solver minimises."""
 
     layout: Layout
@@ -98,7 +98,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Moments:
+class CrossProducts:
     """Mean cross-products of the last activations."""
 
     joint: Array
@@ -114,8 +114,8 @@ class Moments:
 
 
 def moments(
-    problem: Problem, parameters: Sequence[Array], bases: Sequence[Array] | None = None
-) -> Moments:
+    problem: Objective, parameters: Sequence[Array], bases: Sequence[Array] | None = None
+) -> CrossProducts:
     """One pass. With `bases`, (B, M, h + 1, h + 1), of the activations in those coordinates."""
     xp = problem.layout.backend.xp
     n_members = parameters[0].shape[0]
@@ -129,7 +129,7 @@ def moments(
         diagonal = xp.linalg.diagonal(xp.permute_dims(square, (0, 2, 4, 1, 3)))
         own.append(xp.permute_dims(diagonal, (0, 3, 1, 2)))
         start = span.stop
-    return Moments(joint, own)
+    return CrossProducts(joint, own)
 
 
 def _cross_products(
@@ -141,7 +141,7 @@ def _cross_products(
     return piece.cross_products(features)
 
 
-def _whitenings(sums: Moments, ridges: Sequence[Array], least: float) -> list[Array]:
+def _whitenings(sums: CrossProducts, ridges: Sequence[Array], least: float) -> list[Array]:
     """(B, M, h, h + 1) per group: centres, then whitens under the covariance plus the ridge."""
     xp = namespace(sums.joint)
     whitenings = []
@@ -166,14 +166,14 @@ class Integrated:
     """(B, K): the dimensions that each module's activations span, with its ridge."""
 
 
-def solve_heads(problem: Problem, parameters: Sequence[Array]) -> Network:
+def solve_heads(problem: Objective, parameters: Sequence[Array]) -> Network:
     """Step 2 of Algorithm II: the best heads and variates for fixed hidden weights."""
     sums = moments(problem, parameters)
     whitenings = _whitenings(sums, problem.ridges, LEAST_RIDGE[problem.layout.dtype] / 2)
     return _integrate(problem, parameters, sums, whitenings)[0]
 
 
-def finish(problem: Problem, parameters: Sequence[Array]) -> Integrated:
+def finish(problem: Objective, parameters: Sequence[Array]) -> Integrated:
     """Step 2 to full accuracy, and under the stated penalties alone.
 
     Activations are collinear, and their cross-products square that. So a first pass whitens them
@@ -200,7 +200,10 @@ def finish(problem: Problem, parameters: Sequence[Array]) -> Integrated:
 
 
 def _integrate(
-    problem: Problem, parameters: Sequence[Array], sums: Moments, whitenings: Sequence[Array]
+    problem: Objective,
+    parameters: Sequence[Array],
+    sums: CrossProducts,
+    whitenings: Sequence[Array],
 ) -> tuple[Network, Array]:
     backend, xp = problem.layout.backend, problem.layout.backend.xp
     shapes = [(whitening.shape[1], whitening.shape[2]) for whitening in whitenings]
@@ -221,19 +224,19 @@ def _integrate(
     return network, values
 
 
-def hidden_penalty(problem: Problem, parameters: Sequence[Array]) -> Array:
+def hidden_penalty(problem: Objective, parameters: Sequence[Array]) -> Array:
     parts = zip(problem.penalties, problem.layout.groups, parameters, strict=True)
     return problem.weighted_sum([penalty.on_hidden(group, v) for penalty, group, v in parts])
 
 
-def consensus_weights(problem: Problem, heads: Sequence[Array]) -> Array:
+def consensus_weights(problem: Objective, heads: Sequence[Array]) -> Array:
     """(B, Q, H): from all activations to the consensus."""
     pairs = zip(problem.shares, heads, strict=True)
     return stack_modules([shares[..., None, None] * head.mT for shares, head in pairs])
 
 
 def offsets(
-    problem: Problem, sums: Moments, heads: Sequence[Array], mixing: Array
+    problem: Objective, sums: CrossProducts, heads: Sequence[Array], mixing: Array
 ) -> tuple[Array, ...]:
     xp = namespace(mixing)
     totals = sums.joint @ consensus_weights(problem, heads) @ mixing.mT
@@ -292,14 +295,14 @@ def _misfit_gradients(network: Network, piece: Piece) -> Sums:
     return tuple(sums)
 
 
-def with_penalty(problem: Problem, index: int, parameters: Array, misfit: Array) -> Array:
+def with_penalty(problem: Objective, index: int, parameters: Array, misfit: Array) -> Array:
     """From the misfit's gradient by a group's weights to g_k's by its parameters."""
     group = problem.layout.groups[index]
     penalty = problem.penalties[index].gradient(group, group.weights(parameters))
     return (misfit + penalty) * group.chain(parameters)
 
 
-def gradients(problem: Problem, network: Network) -> list[Array]:
+def gradients(problem: Objective, network: Network) -> list[Array]:
     """Of each g_k by its parameters. After Step 2, heads and variates may be taken as fixed."""
     function: Callable[[Piece], Sums] = partial(_misfit_gradients, network)
     misfits = problem.sample.mean(function, network.loss.shape[0])

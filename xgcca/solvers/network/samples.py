@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Protocol
 
+from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.network.coding import Coding, encode
-from xgcca.solvers.network.members import SHARED
 from xgcca.solvers.network.modules import (
     Group,
     block_product,

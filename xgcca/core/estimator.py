@@ -1,0 +1,396 @@
+"""What every estimator shares: reading input, scoring rows, and labelling results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from xgcca import summary
+from xgcca.core.links import link_matrix
+from xgcca.inputs import labelling
+from xgcca.inputs.assembly import Options, read_new, read_training
+from xgcca.inputs.blocks import Blocks, given, refuse_misordered_outcome, refuse_split_list
+from xgcca.inputs.categories import Indicators, has_nominal
+from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
+from xgcca.inputs.evaluation import (
+    RowResults,
+    common_rows,
+    evaluate,
+    evaluate_lazily,
+    rows_with_common_score,
+    with_absent_rows,
+)
+from xgcca.inputs.gaps import repair_new_rows
+from xgcca.inputs.settings import block_names
+from xgcca.solvers.core.agreement import agreement, block_correlations
+from xgcca_backends import HOST, Array, Backend, backend_of, is_distributed, keep_on_device, to_host
+
+
+class HasScores(Protocol):
+    @property
+    def scores(self) -> tuple[Array, ...]: ...
+
+
+Solution = TypeVar("Solution", bound=HasScores)
+
+
+@dataclass(frozen=True)
+class Fit(Generic[Solution]):
+    """All that `fit` learns, so that one assignment replaces it."""
+
+    solution: Solution
+    schema: Schema
+    origin: Origin
+    repair: Repair
+    weights: Array | None = None
+    present: tuple[Array | None, ...] | None = None
+
+
+class MultiblockEstimator(
+    TransformerMixin,  # type: ignore[misc]
+    BaseEstimator,  # type: ignore[misc]
+    ABC,
+    Generic[Solution],
+    auto_wrap_output_keys=None,  # type: ignore[call-arg]
+):
+    """The public methods of an estimator, around its `_fit` and `_transform`."""
+
+    _accepts_tensors: ClassVar[bool] = False
+    _y_is_block: ClassVar[bool] = False
+
+    adjust: Any = True
+    backend: str | None
+    dtype: Any
+    missing: Missing
+
+    @abstractmethod
+    def _fit(self, data: Dataset) -> Solution:
+        """Solve, without setting attributes."""
+
+    @abstractmethod
+    def _transform(self, data: Dataset) -> Sequence[Array | None]:
+        """Each block's scores (n, H_j), or None for a block that was not given."""
+
+    def _summary_facts(self) -> list[tuple[str, ...]]:
+        """Each is (label, text), or a label and one text per block."""
+        return []
+
+    def _links(self, data: Dataset | None = None) -> Any:
+        """(J, J): how much each pair of blocks counts in `score`, as fitted or on `data`."""
+        schema = self._schema if data is None else data.schema
+        return link_matrix(len(schema.blocks), schema.response)
+
+    def _agreement(
+        self,
+        scores: Sequence[Array | None],
+        weights: Array | None,
+        present: Sequence[Array | None] | None,
+        training: Array,
+    ) -> Array:
+        """The `score` (...) of scores (..., n, H_j), given the training `block_correlations`."""
+        correlations = block_correlations(scores, weights, present)
+        training = training[..., : correlations.shape[-3], :, :]
+        return agreement(
+            correlations, training, backend_of(training).asarray(self._links(), "float64")
+        )
+
+    def _unused_columns(self, block: int) -> Array | None:
+        """Flat over a block's columns, with indicators: True where no score depends on it."""
+        return None
+
+    def _flops(self, shapes: list[tuple[int, ...]]) -> float:
+        """The rough size of a fit, which guides `backend="auto"`."""
+        n, width = shapes[0][0], sum(prod(shape[1:]) for shape in shapes)
+        return float(n * width * min(n, width))
+
+    def fit(
+        self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Fit the model. If this fails, an earlier fit stays whole.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...). Labelled rows are matched by label.
+        y : array-like of shape (n,) or (n, q), optional
+            RGCCA and MGCCA take it as a last, response block; text, booleans and categoricals
+            are classes. Other estimators ignore it.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        groups : array-like of shape (n,), optional
+            Labels of rows that stay together wherever the fit holds rows out.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_dataset(self._read(blocks, y, sample_weight, groups))
+
+    def _fit_dataset(self, data: Dataset) -> Self:
+        with data.backend.activate():
+            solution = self._fit(data)
+        self._fitted = Fit(
+            solution, data.schema, data.origin, data.repair, data.weights, data.present
+        )
+        return self
+
+    def transform(self, blocks: Any) -> Any:
+        """Score rows with the fitted model.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...), matched to training's by name. A dict may leave blocks out;
+            a list may leave out the response, and hold None for others.
+
+        Returns
+        -------
+        list, dict or Blocks
+            Scores of shape (n, n_components) for each block given, NaN in rows that it lacks.
+            A superblock comes last. With Dask input the scores are lazy.
+        """
+        data = self._read_unrepaired(blocks)
+        scores = self._evaluate(type(self)._block_scores, data)
+        labelled = [None if s is None else labelling.by_row(s, data.origin) for s in scores]
+        result = labelling.per_block_result(labelled, data.schema, data.origin)
+        if data.origin.keyed:
+            result = {name: values for name, values in result.items() if values is not None}
+        elif data.schema.response is not None and len(given(blocks).blocks) < len(data.sources):
+            del result[data.schema.response]
+        boxed = isinstance(blocks, Blocks)
+        if (library := self._output_library(boxed)) != "default":
+            values = np.hstack([to_host(block) for block in scores if block is not None])
+            return labelling.frame_of(values, library, data.origin.index, self._score_names(scores))
+        return Blocks(result) if boxed else result
+
+    def _evaluate(
+        self, method: Callable[[Self, Dataset], RowResults], data: Dataset
+    ) -> list[Array | None]:
+        if not is_distributed(data.sources):
+            return evaluate(partial(method, self), repair_new_rows(data))
+        # The model travels to the workers, so it leaves the training rows behind.
+        fit, light = self._fit_record, copy(self)
+        solution = replace(fit.solution, scores=tuple(s[:1, :] for s in fit.solution.scores))  # type: ignore[type-var]
+        light._fitted = Fit(solution, fit.schema, replace(fit.origin, index=None), fit.repair)
+        return evaluate_lazily(partial(method, light), data)
+
+    def _block_scores(self, data: Dataset) -> RowResults:
+        scores = self._transform(data)
+        present = data.present or (None,) * len(data.sources)
+        return scores, [*present, rows_with_common_score(data)][: len(scores)]
+
+    def fit_transform(
+        self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Any:
+        """`fit`, then `transform` of the same blocks. The scores of `y` are never among them."""
+        refuse_misordered_outcome(blocks, y)
+        return self.fit(blocks, y, sample_weight, groups).transform(blocks)
+
+    def score(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The agreement between blocks on these rows, with no refitting. Higher is better.
+
+        It is the mean correlation between the scores of linked blocks, component by component,
+        each with the sign that it had in training. New rows of pure noise give about 0.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...), as for `transform`.
+        y : array-like of shape (n,) or (n, q), optional
+            Needed if the model was fitted with `y`.
+        sample_weight : array-like of shape (n,), optional
+
+        Returns
+        -------
+        float
+            Between −1 and 1.
+        """
+        data = self._read_new(blocks, y, sample_weight)
+        with data.backend.activate():
+            scores = evaluate(self._block_scores, data)[: len(data.sources)]
+            training = self._training_correlations(data.backend)
+            value = float(self._agreement(scores, data.weights, data.present, training))
+        if np.isnan(value):
+            raise ValueError(
+                "score needs two linked blocks that share at least two rows. Pass the blocks "
+                "that the model was fitted on" + (", and y." if self._origin.outcome else ".")
+            )
+        return value
+
+    def _training_correlations(self, backend: Backend) -> Array:
+        def move(array: Array | None) -> Array | None:
+            return None if array is None else backend.asarray(array)
+
+        fit = self._fit_record
+        scores = list(map(move, fit.solution.scores[: len(fit.schema.blocks)]))
+        return block_correlations(scores, move(fit.weights), list(map(move, fit.present or ())))
+
+    def summary(self) -> summary.Summary:
+        """An account of the fit, to print or to display in a notebook.
+
+        Returns
+        -------
+        Summary
+            Convergence, the blocks, what was dropped or imputed, and the training correlations.
+        """
+        fit = self._fit_record
+        with backend_of(fit.solution.scores[0]).activate():
+            own = self._summary_facts()
+        weights = None if fit.weights is None else to_host(fit.weights)
+        facts = summary.row_facts(fit.solution.scores[0].shape[0], weights, fit.origin, fit.repair)
+        if hasattr(self, "converged_"):
+            facts["converged"] = summary.convergence(
+                to_host(self.converged_), to_host(self.n_iter_)
+            )
+        facts |= {fact[0]: fact[1] for fact in own if len(fact) == 2}
+        correlations, links = self._training_correlations(HOST), to_host(self._links())
+        if not np.isnan(value := agreement(correlations, correlations, links)):
+            facts["mean correlation"] = f"{value:.3f} on the training rows"
+        blocks = summary.block_table(fit.schema, fit.repair, [f for f in own if len(f) > 2])
+        tables = [blocks, *summary.correlation_tables(fit.schema, correlations, links)]
+        return summary.Summary(type(self).__name__, facts, tables)
+
+    @property
+    def scores_(self) -> Any:
+        """Per block, the scores of the training rows, (n, n_components); NaN where it lacks one."""
+        fit = self._fit_record
+        present = [
+            *(fit.present or [None] * len(fit.schema.blocks)),
+            common_rows(fit.present, fit.repair.rule),
+        ]
+        scores = map(with_absent_rows, fit.solution.scores, present)
+        return self._per_block([self._by_row(block) for block in scores])
+
+    @property
+    def dropped_rows_(self) -> Any:
+        """The labels, or else the positions, of the rows that `missing="drop"` left out."""
+        dropped = self._origin.dropped
+        return np.zeros(0, np.intp) if dropped is None else dropped.copy()
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Names such as "genes_component_1" for the columns of `transform`, side by side."""
+        scores: list[Array | None] = list(self._solution.scores)
+        if self._origin.outcome:
+            scores[len(self._schema.blocks) - 1] = None
+        return np.array(self._score_names(scores), dtype=object)
+
+    def _score_names(self, scores: Sequence[Array | None]) -> list[str]:
+        return [
+            f"{name}_{component}"
+            for name, block in zip(block_names(self._schema, superblock=True), scores, strict=False)
+            if block is not None
+            for component in labelling.component_names(block.shape[1])
+        ]
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas" or "polars", make `transform` give all scores as one frame."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise ValueError(
+                f"transform={transform!r} is unknown. Use 'default', 'pandas' or 'polars'."
+            )
+        if transform is not None:
+            # `clone` carries over the attribute of this name.
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def _output_library(self, boxed: bool) -> str:
+        """scikit-learn's global setting applies only to `Blocks`, which stand for one matrix."""
+        if hasattr(self, "_sklearn_output_config"):
+            return self._sklearn_output_config["transform"]
+        return str(get_config()["transform_output"]) if boxed else "default"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def _options(self) -> Options:
+        levels, response = getattr(self, "levels", None), getattr(self, "response", None)
+        return Options(
+            self.backend,
+            self.dtype,
+            self.missing,
+            levels,
+            response,
+            self._accepts_tensors,
+            self._flops,
+            self.adjust,
+        )
+
+    def _read(
+        self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Dataset:
+        """Training input, read without touching the estimator."""
+        refuse_split_list(blocks)
+        y = y if self._y_is_block else None
+        data = read_training(given(blocks, y, sample_weight, groups), self._options())
+        return replace(data, sources=keep_on_device(data.sources, data.backend))
+
+    def _read_new(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
+        """Input in the fitted schema, with the fitted `missing` rule applied."""
+        return repair_new_rows(self._read_unrepaired(blocks, y, sample_weight))
+
+    def _read_unrepaired(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
+        fit, arguments = self._fit_record, given(blocks, y, sample_weight)
+        return read_new(
+            arguments, self._options(), fit.schema, fit.origin, fit.repair, self._spare_cells
+        )
+
+    def _spare_cells(self, block: int) -> Array | None:
+        """`_unused_columns` in the block's own shape."""
+        if (unused := self._unused_columns(block)) is None:
+            return None
+        schema, unused = self._schema.blocks[block], to_host(unused)
+        if has_nominal(schema):
+            unused = np.bincount(Indicators.of(schema).columns, ~unused) == 0
+        return unused.reshape(schema.shape)
+
+    @property
+    def _fit_record(self) -> Fit[Solution]:
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @property
+    def _solution(self) -> Solution:
+        return self._fit_record.solution
+
+    @property
+    def _schema(self) -> Schema:
+        return self._fit_record.schema
+
+    @property
+    def _origin(self) -> Origin:
+        return self._fit_record.origin
+
+    def _per_block(self, values: Sequence[Any]) -> Any:
+        return labelling.per_block_result(values, self._schema, self._origin)
+
+    def _per_mode(self, block: int, values: Sequence[Any]) -> Any:
+        blocks = self._schema.blocks
+        names = blocks[block].dimensions if block < len(blocks) else None
+        return list(values) if names is None else dict(zip(names, values, strict=True))
+
+    def _by_row(self, array: Array) -> Any:
+        return labelling.by_row(array, self._origin)
+
+    def _by_variable(self, block: int, array: Array) -> Any:
+        return labelling.by_variable(array, block, self._schema, self._origin)
+
+    def _by_mode(self, block: int, mode: int, array: Array, rank: int = 1) -> Any:
+        return labelling.by_mode(array, block, mode, rank, self._schema, self._origin)
+
+    def _plain(self, array: Array) -> Array:
+        return labelling.plain(array, self._origin)

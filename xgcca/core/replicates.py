@@ -1,0 +1,24 @@
+"""Many refits of an estimator, as one batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xgcca.inputs.dataset import Dataset
+from xgcca_backends import Array
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """B fits, on the dataset's backend. Lists run over blocks; H counts components."""
+
+    scores: Callable[[Dataset], list[Array]]
+    """Every member's scores of any rows, (B, n, H) per block."""
+    estimates: Callable[[], dict[str, list[Array | None]]]
+    """By name, what a bootstrap summarises: (B, …, H) per block, None where it has no such thing.
+
+    Each changes sign with its block's component.
+    """
+    converged: Array
+    """(B,) booleans."""
+    degenerate: Array
+    """(B,) booleans: the member's rows leave a column constant or a category empty."""

@@ -1,0 +1,249 @@
+"""Between a model and JSON beside plain arrays. Decoding can build only the types named here.
+
+A JSON object always has one key, which says what it stands for; everything else is itself.
+An xgcca estimator is stored as its parameters and its attribute `_fitted`, which may hold arrays,
+labels, containers, the package's frozen dataclasses and other xgcca estimators.
+"""
+
+import datetime
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from decimal import Decimal
+from importlib import import_module
+from math import isfinite
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+from narwhals import dependencies as frames
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from xgcca_backends import HOST, Array, Backend, to_host
+
+_MOVED = {
+    "xgcca.base.Fit": "xgcca.core.estimator.Fit",
+    "xgcca.linear.solution.Solution": "xgcca.linear.solution.LinearSolution",
+    "xgcca.ngcano.solution.Solution": "xgcca.ngcano.solution.NetworkSolution",
+    "xgcca.solvers.linear.scoring.BlockMap": "xgcca.solvers.linear.components.scoring.BlockMap",
+    "xgcca.solvers.linear.scoring.ScoreMap": "xgcca.solvers.linear.components.scoring.ScoreMap",
+    "xgcca.solvers.linear.scatter.Scatter": "xgcca.solvers.linear.data.scatter.Scatter",
+    "xgcca.solvers.linear.preprocessing.Standardiser": "xgcca.solvers.linear.data.preprocessing.Standardiser",  # noqa: E501
+}
+_STATE = ("_fitted", "_sklearn_output_config")
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+def storable_types() -> dict[str, Any]:
+    """The package's own estimators and frozen records. A file never causes an import."""
+    return {
+        f"{module_name}.{name}": value
+        for module_name, module in list(sys.modules.items())
+        if module_name.startswith("xgcca.")
+        for name, value in vars(module).items()
+        if isinstance(value, type)
+        and value.__module__ == module_name
+        and (issubclass(value, BaseEstimator) or _is_frozen_record(value))
+    }
+
+
+def _is_frozen_record(cls: Any) -> bool:
+    return hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen
+
+
+def _is_plain(items: list[Any]) -> bool:
+    """Whether a list is its own JSON, as a million row labels may be."""
+    return set(map(type, items)) <= {str, int}
+
+
+class Encoder:
+    """Turns values into JSON, and collects their arrays in `arrays`."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._names = {cls: name for name, cls in storable_types().items()}
+
+    def encode(self, value: Any, path: str) -> Any:
+        """`path` says where the value is, for the error if it cannot be stored."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
+            value = value.item()
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if isinstance(value, float):
+            return value if isfinite(value) else {"float": [repr(value)]}
+        if type(value) is list:
+            return value if _is_plain(value) else [self.encode(item, path) for item in value]
+        if (name := self._names.get(type(value))) is not None:
+            return {"object": [name, *(self._named(part, path) for part in _attributes(value))]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
+            return {"objects": [self.encode(value.ravel().tolist(), path), list(value.shape)]}
+        if compat.is_array_api_obj(value) and not isinstance(value, type):
+            self.arrays.append(to_host(value))
+            return {"array": [len(self.arrays) - 1]}
+        if (described := _describe(value)) is None:
+            raise TypeError(
+                f"The model cannot be saved: {path} holds {_what(value)}, and a model file "
+                "holds only data, so that loading it runs no code. Use a built-in setting, or "
+                "pickle the model."
+            )
+        return {described[0]: self.encode(described[1], path)}
+
+    def _named(self, values: dict[str, Any], path: str) -> list[Any]:
+        return [[name, self.encode(value, f"{path}.{name}")] for name, value in values.items()]
+
+
+def _attributes(value: Any) -> list[dict[str, Any]]:
+    """The arguments that build a record or an estimator, and the attributes to set afterwards."""
+    if is_dataclass(value):
+        return [{field.name: getattr(value, field.name) for field in fields(value)}, {}]
+    state = {name: getattr(value, name) for name in _STATE if hasattr(value, name)}
+    return [value.get_params(deep=False), state]
+
+
+def _what(value: Any) -> str:
+    if callable(value):
+        return f"the function {getattr(value, '__name__', repr(value))}"
+    return f"an object of type {type(value).__name__}"
+
+
+def _describe(value: Any) -> tuple[str, list[Any]] | None:
+    """The tag of a value and the arguments that rebuild it, if it is of a known type."""
+    if type(value).__module__.startswith("pandas"):
+        return _describe_pandas(value)
+    match value:
+        case tuple():
+            return "tuple", list(value)
+        case Mapping():
+            return "dict", [[key, item] for key, item in value.items()]
+        case range():
+            return "range", [value.start, value.stop, value.step]
+        case bytes():
+            return "bytes", [value.hex()]
+        case Decimal():
+            return "decimal", [str(value)]
+        case datetime.date():
+            return type(value).__name__, [value.isoformat()]
+        case Backend():
+            return "host", []
+        case np.random.RandomState():
+            return "random_state", [value.get_state(legacy=False)]
+        case np.random.Generator():
+            return "generator", [value.bit_generator.state]
+    if sparse.issparse(value):
+        cells = value.tocoo()
+        return "sparse", [cells.data, cells.row, cells.col, cells.shape]
+    # A dtype of any array library is stored by its name.
+    name = getattr(value, "__name__", str(value)).rpartition(".")[2]
+    return ("dtype", [name]) if name in ("float", "float32", "float64") else None
+
+
+def _describe_pandas(value: Any) -> tuple[str, list[Any]] | None:
+    pandas = sys.modules["pandas"]
+    if frames.is_pandas_dataframe(value):
+        return "frame", [value.to_numpy(), value.index, value.columns]
+    if frames.is_pandas_series(value):
+        return "series", [value.to_numpy(), value.index]
+    if isinstance(value, pandas.RangeIndex):
+        return "index", [range(value.start, value.stop, value.step), None, value.name]
+    if isinstance(value, pandas.MultiIndex):
+        return "multi_index", [value.get_level_values(level) for level in range(value.nlevels)]
+    if isinstance(value, pandas.Index):
+        if isinstance(value.dtype, np.dtype):
+            return "index", [value.to_numpy(), None, value.name]
+        return "index", [value.tolist(), str(value.dtype), value.name]
+    if isinstance(value, pandas.Timestamp):
+        return "timestamp", [value.asm8, value.tz and str(value.tz)]
+    if isinstance(value, pandas.Timedelta):
+        return "timedelta", [value.asm8]
+    if isinstance(value, pandas.Interval):
+        return "interval", [value.left, value.right, value.closed]
+    if isinstance(value, pandas.Period):
+        return "period", [value.ordinal, value.freqstr]
+    return ("float", ["nan"]) if value is pandas.NA or value is pandas.NaT else None
+
+
+def _pandas() -> Any:
+    return import_module("pandas")
+
+
+def _timestamp(instant: Array, zone: str | None) -> Any:
+    naive = _pandas().Timestamp(instant[()])
+    return naive if zone is None else naive.tz_localize("UTC").tz_convert(zone)
+
+
+def _objects(items: list[Any], shape: list[int]) -> Array:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _bit_generator(state: dict[str, Any]) -> Any:
+    generator = {name: getattr(np.random, name) for name in _BIT_GENERATORS}[
+        state["bit_generator"]
+    ]()
+    generator.state = state
+    return generator
+
+
+def _random_state(state: dict[str, Any]) -> Any:
+    result = np.random.RandomState(_bit_generator(state))
+    result.set_state(state)
+    return result
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "float": float,
+    "tuple": lambda *items: items,
+    "dict": lambda *pairs: dict(pairs),
+    "range": range,
+    "bytes": bytes.fromhex,
+    "decimal": Decimal,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    "dtype": str,
+    "host": lambda: HOST,
+    "objects": _objects,
+    "random_state": _random_state,
+    "generator": lambda state: np.random.Generator(_bit_generator(state)),
+    "sparse": lambda cells, rows, columns, shape: sparse.csr_array((cells, (rows, columns)), shape),
+    "frame": lambda cells, index, columns: _pandas().DataFrame(cells, index, columns),
+    "series": lambda cells, index: _pandas().Series(cells, index),
+    "index": lambda labels, dtype, name: _pandas().Index(
+        labels, dtype, name=name, tupleize_cols=False
+    ),
+    "multi_index": lambda *levels: _pandas().MultiIndex.from_arrays(levels),
+    "timestamp": _timestamp,
+    "timedelta": lambda duration: _pandas().Timedelta(duration[()]),
+    "interval": lambda left, right, closed: _pandas().Interval(left, right, closed),
+    "period": lambda ordinal, frequency: _pandas().Period(ordinal=ordinal, freq=frequency),
+}
+
+
+class Decoder:
+    """Rebuilds what `Encoder` stored. Malformed input raises a built-in exception."""
+
+    def __init__(self, read_array: Callable[[int], Array], backend: str | None) -> None:
+        self._types, self._backend = storable_types(), backend
+        self._builders: dict[str, Callable[..., Any]] = {
+            **_BUILDERS,
+            "array": read_array,
+            "object": self._object,
+        }
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return node if _is_plain(node) else [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, arguments),) = node.items()
+        return self._builders[tag](*self.decode(arguments))
+
+    def _object(self, name: str, arguments: list[Any], state: list[Any]) -> Any:
+        name = _MOVED.get(name, name)
+        if name not in self._types:
+            raise ValueError(f"{name!r} is not one of xgcca's types")
+        value = self._types[name](**dict(arguments))
+        if isinstance(value, BaseEstimator):
+            vars(value).update((key, item) for key, item in state if key in _STATE)
+            if "backend" in dict(arguments):
+                value.set_params(backend=self._backend)
+        return value

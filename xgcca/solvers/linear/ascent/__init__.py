@@ -1,0 +1,1 @@
+"""One component: its starts, and the sweeps that raise its criterion."""

@@ -1,0 +1,125 @@
+"""Where sweeps begin: each block's leading singular vector, and random combinations of its columns.
+
+A few leading scores are found once. Deflating that sketch gives later components their starts.
+In a fit with tensors, the next few starts are where the sketches of the blocks agree most.
+Nothing here depends on the order of the rows, or on how the block is held.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from xgcca.solvers.core.algebra import TINY, dot, join, norm, unit
+from xgcca.solvers.linear.data.operators import Operator
+from xgcca.solvers.linear.data.spectrum import Spectrum, spectrum
+from xgcca.solvers.linear.problem import JOINT_STARTS, Problem
+from xgcca.solvers.linear.updates.kronecker import Kronecker
+from xgcca.solvers.linear.updates.matrix import BlockSolver, Whitened
+from xgcca_backends import Array, backend_of, eigh, leading_eigh, namespace, seeded_normal
+
+_SPARE_VECTORS = 4
+# Up to this size a Gram matrix costs no more than the passes of subspace iteration.
+_EXACT_SIZE = 64
+# Enough to leave a saddle point that symmetric data put the leading vector on.
+_NUDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Sketch:
+    leading: Array
+    """(B, k, m): the leading left singular vectors, times their singular values."""
+    random: Array
+    """(B, S, m): scores of random weights."""
+    is_deflated: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        operator: Operator,
+        kind: BlockSolver,
+        n_components: int,
+        n_starts: int,
+        seed: tuple[int, ...],
+    ) -> Self:
+        size = min(operator.width, operator.n_scores)
+        count = min(n_components + _SPARE_VECTORS, size)
+        known = kind.spectrum if isinstance(kind, Whitened) else None
+        metric = kind.inverse_metric if isinstance(kind, Kronecker) else None
+        if known is None and metric is None and size <= _EXACT_SIZE:
+            known = spectrum(operator, 1.0)
+        n_draws = n_starts if known is not None else max(n_starts, count)
+        draws = seeded_normal(seed, (1, n_draws, operator.width), operator.deviation)
+        if known is not None and known.balance is not None:
+            draws = draws * known.balance[:, None, :]
+        random = operator.times(draws)
+        if known is None:
+            leading = _subspace_iteration(operator, metric or (lambda g: g), random[:, :count, :])
+        else:
+            leading = known.scores[:, :count, :]
+        return cls(leading / (norm(leading[:, :1, :]) + TINY), unit(random[:, :n_starts, :]))
+
+    def without(self, score: Array) -> Self:
+        score = unit(score)
+        leading, random = (rows - (rows @ score.mT) * score for rows in (self.leading, self.random))
+        return type(self)(leading, unit(random), True)
+
+    def refreshed(self, known: Spectrum) -> Self:
+        """With the exact leading vectors of the deflated block."""
+        leading = known.scores[:, : self.leading.shape[1], :]
+        return type(self)(leading / (norm(leading[:, :1, :]) + TINY), self.random)
+
+    def targets(self) -> Array:
+        """(B, S, m): the leading vector for the first start, random ones for the others."""
+        backend = backend_of(self.leading)
+        xp = backend.xp
+        first = self.leading[:, :1, :]
+        if self.is_deflated:
+            first = unit(eigh(self.leading @ self.leading.mT)[1].mT[:, :1, :] @ self.leading)
+        nudge = self.random[:, :1, :]
+        first = xp.where(dot(first, nudge) < 0, -first, first) + _NUDGE * nudge
+        if self.random.shape[1] == 1:
+            return first
+        return xp.where((backend.arange(self.random.shape[1]) == 0)[:, None], first, self.random)
+
+
+def aimed_jointly(targets: list[Array], leading: list[Array], problem: Problem) -> list[Array]:
+    """The targets, with the starts after the first aimed at what the connected sketches share.
+
+    Kronecker weights hold on to the pattern they start near, so blocks that begin from their own
+    leading vectors can each keep a different factor.
+    """
+    backend = backend_of(targets[0])
+    xp = backend.xp
+    vectors = join(leading, axis=1)
+    owners = backend.asarray([j for j, own in enumerate(leading) for _ in range(own.shape[1])])
+    links = xp.take(backend.asarray(problem.connection, "float64"), owners, axis=1)
+    links = links / xp.max(links)
+    count = min(problem.n_starts - 1, JOINT_STARTS, vectors.shape[1])
+    shares = leading_eigh(xp.take(links, owners, axis=0) * (vectors @ vectors.mT), count)[1].mT
+    results = []
+    for j, own in enumerate(targets):
+        aims, first = (links[j, :] * shares) @ vectors, own[:, :1, :]
+        # A block with no part in an agreement is left with its own start.
+        aims = unit(xp.where(dot(aims, first) < 0, -aims, aims) + _NUDGE * first)
+        results.append(join([first, aims, own[:, 1 + count :, :]], axis=1))
+    return results
+
+
+def _subspace_iteration(
+    operator: Operator, inverse_metric: Callable[[Array], Array], scores: Array
+) -> Array:
+    """About the leading eigenvectors of A M⁻¹ A', times their singular values."""
+    xp = namespace(scores)
+    basis = xp.linalg.qr(scores.mT)[0].mT
+    basis = xp.linalg.qr(operator.times(unit(inverse_metric(operator.back(basis)))).mT)[0].mT
+    images = operator.back(basis)
+    squares, turn = eigh(inverse_metric(images) @ images.mT)
+    return xp.sqrt(xp.abs(squares))[..., None] * (turn.mT @ basis)
+
+
+def aligned_signs(scores: Array, connection: Array, anchor: int) -> Array:
+    """Signs (B, S, J, 1) that make connected scores agree. The anchor keeps its own."""
+    xp = namespace(scores)
+    leading = eigh(connection * (scores @ scores.mT))[1][..., :1]
+    agrees = leading * leading[:, :, anchor : anchor + 1, :] >= 0
+    return 2 * xp.astype(agrees, xp.float64) - 1

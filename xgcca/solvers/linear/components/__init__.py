@@ -1,0 +1,1 @@
+"""Several components: deflation, signs, scores and explained variance."""

@@ -1,0 +1,155 @@
+"""A whole fit: its components gathered by block, and the map from new rows to scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+from xgcca.solvers.core.algebra import dot, join
+from xgcca.solvers.linear.ascent.component import Optimum
+from xgcca.solvers.linear.components.deflation import RowView, stages
+from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
+from xgcca.solvers.linear.data.preprocessing import Prepared
+from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.updates.matrix import Whitened
+from xgcca_backends import Array, namespace
+
+
+@dataclass(frozen=True)
+class BlockFit:
+    weights: Array
+    """(B, H, p), for the deflated block."""
+    scores: Array
+    """(B, H, m)."""
+    factors: tuple[Array, ...] | None
+    """Each mode's (B, H·R, p_i), and then the terms' weights (B, H·R, 1)."""
+    tau: Array
+    """(B, H)."""
+    is_noise: Array
+    """(B, H)."""
+    rank: Array | None
+    """(B,), where the solver had to find it."""
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """H counts the components of the whole fit, even for a block that reports fewer."""
+
+    blocks: tuple[BlockFit, ...]
+    score_map: ScoreMap
+    criterion: Array
+    """(B, H)."""
+    converged: Array
+    """(B, H)."""
+    is_alone: Array
+    """(B, H, J)."""
+    n_agreeing: Array
+    """(B, H)."""
+    n_sweeps: tuple[int, ...]
+    history: tuple[Array | None, ...]
+
+
+def fit(
+    prepared: Prepared,
+    problem: Problem,
+    rows: RowView | None = None,
+    observe: Callable[[Optimum], None] | None = None,
+) -> LinearFit:
+    """Every component, for every member."""
+    xp = namespace(prepared.divisors[0])
+    found, optima, taus, deflators, ranks = [], [], [], [], None
+    for stage in stages(prepared.operators, problem, rows):
+        # Only the small results of a stage are kept, and not its deflated blocks.
+        found.append(stage.found)
+        if observe is not None:
+            observe(stage.optimum)
+        optima.append(stage.optimum)
+        taus.append([block.tau for block in stage.blocks])
+        deflators.append(stage.deflators)
+        ranks = ranks or [
+            b.kind.spectrum.rank if isinstance(b.kind, Whitened) else None for b in stage.blocks
+        ]
+    assert ranks is not None
+    blocks = []
+    for j, own in enumerate(zip(*found, strict=True)):
+        factors = None
+        if own[0].factors is not None:
+            modes = zip(*(part.factors or () for part in own), strict=True)
+            factors = tuple(join([f[:, 0, :, :] for f in mode], axis=1) for mode in modes)
+        blocks.append(
+            BlockFit(
+                join([part.weights for part in own], axis=1),
+                join([part.score for part in own], axis=1),
+                factors,
+                join([tau[j][:, :, 0] for tau in taus], axis=1),
+                xp.stack([part.is_noise for part in own], axis=1),
+                ranks[j],
+            )
+        )
+    return LinearFit(
+        tuple(blocks),
+        _score_map(prepared, problem, [block.weights for block in blocks], deflators),
+        xp.stack([optimum.criterion for optimum in optima], axis=1),
+        xp.stack([optimum.converged for optimum in optima], axis=1),
+        xp.stack([optimum.is_alone for optimum in optima], axis=1),
+        xp.stack([optimum.n_agreeing for optimum in optima], axis=1),
+        tuple(optimum.n_sweeps for optimum in optima),
+        tuple(optimum.history for optimum in optima),
+    )
+
+
+def _score_map(
+    prepared: Prepared,
+    problem: Problem,
+    weights: list[Array],
+    deflators: list[tuple[Array | None, ...]],
+) -> ScoreMap:
+    xp = namespace(weights[0])
+    own_deflators = [
+        [stage[j] for stage in deflators if stage[j] is not None] for j in range(problem.n_blocks)
+    ]
+    ends = list(accumulate(operator.width for operator in prepared.operators))
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    common = None
+    if problem.deflates_by_superblock:
+        joint = [join(list(parts), axis=-1) for parts in zip(*own_deflators, strict=True)]
+        common = _rotated(weights[-1], joint)
+    greatest = xp.max(join(list(prepared.divisors), axis=1), axis=1, keepdims=True)
+
+    maps = []
+    for j, (standardiser, taken) in enumerate(
+        zip(prepared.standardisers, own_deflators, strict=True)
+    ):
+        own = weights[j][:, : problem.n_components[j], :]
+        rotations = own if common is not None else _rotated(own, taken)
+        in_superblock = weights[-1][:, :, spans[j]] if problem.superblock else None
+        if common is not None:
+            share = common[:, :, spans[j]]
+        else:
+            share = None if in_superblock is None else _rotated(in_superblock, taken, rotations)
+        maps.append(
+            BlockMap(
+                standardiser,
+                own,
+                rotations,
+                join(taken, axis=1) if taken else None,
+                in_superblock,
+                share,
+                xp.sqrt(greatest / prepared.divisors[j])[:, :, None],
+            )
+        )
+    return ScoreMap(tuple(maps), problem.deflation)
+
+
+def _rotated(weights: Array, deflators: list[Array], rotations: Array | None = None) -> Array:
+    """Weights for the undeflated block: a*_h = a_h − Σ_{k<h} (q_k'a_h) a*_k.
+
+    The a*_k are the `rotations` behind the deflation, by default the results themselves.
+    """
+    results: list[Array] = []
+    for h in range(weights.shape[1]):
+        own = rotated = weights[:, h : h + 1, :]
+        for k, deflator in enumerate(deflators[:h]):
+            earlier = results[k] if rotations is None else rotations[:, k : k + 1, :]
+            rotated = rotated - dot(deflator, own) * earlier
+        results.append(rotated)
+    return join(results, axis=1)

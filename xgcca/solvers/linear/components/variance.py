@@ -1,0 +1,76 @@
+"""Loadings, and the share of each block's variance that its components explain."""
+
+from dataclasses import dataclass
+
+from xgcca.solvers.core.algebra import TINY, dot, join, product, reciprocal, unit
+from xgcca.solvers.linear.data.operators import Joined, Operator, Stored
+from xgcca_backends import Array, namespace
+
+
+@dataclass(frozen=True)
+class Explained:
+    """Of one block, before deflation."""
+
+    loadings: Array
+    """(B, H, p): correlations between components and variables."""
+    share: Array
+    """(B, H): the variance-weighted mean of their squares."""
+    added_share: Array
+    """(B, H): the same for what each component adds to the earlier ones."""
+    spread: Array
+    """(B, 1): the root of the block's total variance."""
+
+
+def explained(operator: Operator, scores: Array, roots: Array | None) -> Explained:
+    """For scores (B, H, m). With gaps, `roots` (B, m) are the rows' √(weight / N)."""
+    xp = namespace(scores)
+    scores, count = unit(scores), scores.shape[1]
+    added: list[Array] = []
+    for h in range(count):
+        rest = scores[:, h : h + 1, :]
+        for earlier in added:
+            rest = rest - dot(rest, earlier) * earlier
+        added.append(xp.where(dot(rest, rest) > 1e-20, unit(rest), 0.0))
+    correlations, deviation = _correlations(operator, xp.concat([scores, *added], axis=1), roots)
+    top = xp.max(deviation, axis=1, keepdims=True) + TINY
+    variance = (deviation / top) ** 2
+    total = xp.sum(variance, axis=1, keepdims=True)
+    shares = xp.vecdot(correlations * correlations, variance[:, None, :]) / (total + TINY)
+    return Explained(
+        correlations[:, :count, :], shares[:, :count], shares[:, count:], top * xp.sqrt(total)
+    )
+
+
+def _correlations(operator: Operator, scores: Array, roots: Array | None) -> tuple[Array, Array]:
+    """Of unit scores with each column, over the rows where it is observed; and its deviation."""
+    if isinstance(operator, Joined):
+        parts = [_correlations(part, scores, roots) for part in operator.parts]
+        return join([c for c, _ in parts], axis=-1), join([d for _, d in parts], axis=-1)
+    correlations = operator.back(scores) * reciprocal(operator.deviation)[:, None, :]
+    if roots is None:
+        return correlations, operator.deviation
+    xp = namespace(scores)
+    observed = operator.observed if isinstance(operator, Stored) else None
+    if observed is None:
+        observed = operator.backend.full((1, operator.n_scores, 1), 1.0)
+    roots = roots[:, None, :]
+    weight, total = product(roots * roots, observed), xp.sum(roots * roots, axis=2, keepdims=True)
+    squares = product(scores * scores, observed) - product(scores * roots, observed) ** 2 / (
+        weight + TINY
+    )
+    # One row's worth of weight is lost to the mean, as in an unbiased variance.
+    one_row = total / (operator.free_rows[:, :, None] + 1)
+    unbiased = xp.sqrt((total - one_row) * reciprocal(weight - one_row))[:, 0, :]
+    return correlations * xp.sqrt(reciprocal(squares)), operator.deviation * unbiased
+
+
+def inner_share(scores: list[Array], connection: Array, roots: Array | None) -> Array:
+    """(B, H): the mean squared correlation between connected blocks' scores, each (B, H, m)."""
+    xp = namespace(connection)
+    stacked = xp.stack(scores, axis=2)
+    if roots is not None:
+        # Zeroing the gaps leaves later scores slightly off centre.
+        constant = unit(roots)[:, None, None, :]
+        stacked = stacked - dot(stacked, constant) * constant
+    stacked = unit(stacked)
+    return xp.sum(connection * (stacked @ stacked.mT) ** 2, axis=(2, 3)) / xp.sum(connection)

@@ -1,0 +1,1 @@
+"""Blocks as linear maps: standardised, and held in the cheapest form."""

@@ -1,0 +1,229 @@
+"""Tall blocks reduced, in one pass, to a P × P root of their joint covariance.
+
+With C = R'R, block j's columns of R have the same inner products as the block itself, so they
+stand in for it. If C is too ill-conditioned to trust, a second pass over the rows, whitened by
+the first root, restores the lost digits (shifted Cholesky QR).
+
+K is 1, or J when blocks lack different rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from math import prod
+from typing import Self
+
+from xgcca.solvers.core.algebra import reciprocal, shifted_factor, triangular_inverse
+from xgcca.solvers.core.moments import Moments, from_sums, spread_rows, typical_row
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear.data.spectrum import TRUSTED_POWER
+from xgcca_backends import (
+    Array,
+    backend_of,
+    cholesky,
+    gram,
+    namespace,
+    read,
+    require_memory,
+    sum_over_rows,
+)
+
+EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
+
+
+def safe_dtype(dtype: str, typical: Array) -> str:
+    """float64, if squares of such values would leave the range of float32."""
+    if dtype == "float64":
+        return dtype
+    xp = namespace(typical)
+    sizes = xp.abs(typical)
+    return "float64" if read(xp.any((sizes > 1e12) | ((sizes > 0) & (sizes < 1e-12)))) else dtype
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Weighted sums about a fixed origin. Those of further rows simply add."""
+
+    widths: tuple[int, ...]
+    dtype: str
+    origin: Array
+    """(P,)."""
+    products: Array
+    """(B, P, P)."""
+    sums: Array
+    """(B, K, P), over the rows that each block has."""
+    counts: Array
+    """(B, K, K): the weight of the rows that two blocks share."""
+    n_rows: Array
+    """(B, K): how many rows carry weight."""
+
+    @classmethod
+    def of(cls, rows: WeightedRows, earlier: Self | None = None) -> Self:
+        backend, widths = rows.backend, rows.widths
+        require_memory(
+            48 * rows.n_members * sum(widths) ** 2,
+            backend,
+            f"The joint covariance of {sum(widths)} variables",
+            "Use fewer variables.",
+        )
+        if earlier is None:
+            origin = backend.xp.concat(
+                [
+                    typical_row(source, spread_rows(rows.n_rows, rows.weights_in(j)), backend)
+                    for j, source in enumerate(rows.sources)
+                ]
+            )
+            dtype = safe_dtype(rows.dtype, origin)
+        else:
+            origin, dtype = backend.asarray(earlier.origin), earlier.dtype
+        totals = _over_rows(partial(_sums, origin=origin, dtype=dtype), rows)
+        if earlier is not None:
+            before = (earlier.products, earlier.sums, earlier.counts, earlier.n_rows)
+            totals = tuple(a + backend.asarray(b) for a, b in zip(totals, before, strict=True))
+        return cls(widths, dtype, origin, *totals)
+
+    @property
+    def columns(self) -> list[slice]:
+        ends = list(accumulate(self.widths))
+        return [slice(end - width, end) for end, width in zip(ends, self.widths, strict=True)]
+
+    def mask_of(self, block: int) -> int:
+        return block if self.counts.shape[-1] > 1 else 0
+
+    def moments(self) -> list[Moments]:
+        squares = namespace(self.products).linalg.diagonal(self.products)
+        return [
+            from_sums(
+                self.origin[own],
+                self.counts[:, k, k : k + 1],
+                self.sums[:, k, own],
+                squares[:, own],
+            )
+            for own, k in zip(self.columns, map(self.mask_of, range(len(self.widths))), strict=True)
+        ]
+
+    def root(
+        self, moments: list[Moments], ridge: Array, rows: WeightedRows | None
+    ) -> tuple[Array, float]:
+        """R (B, P, P) for the centred sums of products, and the relative length of its error.
+
+        `ridge` (B, 1) is the least that τ adds to the correlation matrix. Without the `rows`
+        there is no second pass.
+        """
+        backend = backend_of(self.products)
+        xp = backend.xp
+        offset = xp.concat([m.offset for m in moments], axis=1)
+        lengths = xp.concat([m.deviation * xp.sqrt(m.count) for m in moments], axis=1)[:, None, :]
+        balance = reciprocal(lengths)
+        identity = backend.eye(offset.shape[1])
+        # A constant column gets a direction of its own, which its zero length removes again.
+        constants = xp.where(lengths > 0, 0.0, identity)
+        correlations = balance.mT * self._centred(offset) * balance + constants
+
+        epsilon = EPSILON[self.dtype]
+        factor, is_definite = cholesky(correlations)
+        least = xp.min(xp.linalg.diagonal(factor), axis=1) ** 2
+        least = xp.where(is_definite, least, 0.0)
+        trusted = 10 * epsilon**TRUSTED_POWER
+        is_sound, is_covered = read(
+            xp.stack([xp.all(least > trusted), xp.all(least + ridge[:, 0] > trusted)])
+        )
+        if is_sound:
+            return factor.mT * lengths, 0.0
+        factor, shift = shifted_factor(correlations, epsilon)
+        if is_covered or rows is None:
+            return factor.mT * lengths, 3 * shift**0.5
+        whitener = balance.mT * triangular_inverse(factor).mT
+        function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
+        (again,) = _over_rows(function, rows)
+        correction, last_shift = shifted_factor(again + constants, EPSILON["float64"])
+        return (factor @ correction).mT * lengths, 3 * (shift * last_shift) ** 0.5
+
+    def _centred(self, offset: Array) -> Array:
+        backend = backend_of(offset)
+        xp = backend.xp
+        sums, counts = self.sums, self.counts
+        if counts.shape[-1] > 1:
+            owner = backend.asarray(
+                [j for j, width in enumerate(self.widths) for _ in range(width)]
+            )
+            sums = xp.take(sums, owner, axis=1)
+            counts = xp.take(xp.take(counts, owner, axis=1), owner, axis=2)
+        half = offset[:, :, None] * (sums - counts / 2 * offset[:, None, :])
+        return self.products - half - half.mT
+
+
+def _over_rows(function: partial[tuple[Array, ...]], rows: WeightedRows) -> tuple[Array, ...]:
+    backend, width = rows.backend, sum(rows.widths)
+    present = None
+    if rows.present is not None:
+        ones = backend.full((rows.n_rows,), 1.0)
+        present = backend.xp.stack([ones if has is None else has for has in rows.present], axis=1)
+    weights = None if rows.weights is None else rows.weights.mT
+    return sum_over_rows(
+        function,
+        [weights, present, *rows.sources],
+        backend,
+        row_bytes=8 * width * rows.n_members,
+        min_rows=min(6 * width, 4096),
+    )
+
+
+def _side_by_side(chunks: Sequence[Array], origin: Array, dtype: Array) -> Array:
+    xp = namespace(origin)
+    exact = dtype if all(chunk.dtype == dtype for chunk in chunks) else xp.float64
+    parts = [xp.astype(xp.reshape(c, (c.shape[0], -1)), exact, copy=False) for c in chunks]
+    values = xp.concat(parts, axis=1)
+    values -= xp.astype(origin, exact)
+    return xp.astype(values, dtype, copy=False)
+
+
+def _by_column(present: Array, chunks: Sequence[Array]) -> Array:
+    xp = namespace(present)
+    counts = [prod(chunk.shape[1:]) for chunk in chunks]
+    return xp.concat(
+        [
+            xp.broadcast_to(present[:, j : j + 1], (present.shape[0], c))
+            for j, c in enumerate(counts)
+        ],
+        axis=1,
+    )
+
+
+def _sums(
+    weights: Array | None, present: Array | None, *chunks: Array, origin: Array, dtype: str
+) -> tuple[Array, ...]:
+    backend = backend_of(origin)
+    xp = backend.xp
+    values = _side_by_side(chunks, origin, getattr(xp, dtype))
+    if present is None:
+        present = backend.full((values.shape[0], 1), 1.0)
+    else:
+        values *= xp.astype(_by_column(present, chunks), values.dtype)
+    values, marks = values[None, ...], present.mT[None, ...]
+    if weights is not None:
+        roots = xp.sqrt(weights.mT)
+        values, marks = (
+            values * xp.astype(roots, values.dtype)[:, :, None],
+            marks * roots[:, None, :],
+        )
+    n_rows = xp.sum(xp.astype(marks > 0, xp.float64), axis=2)
+    return gram(values), xp.astype(marks, values.dtype) @ values, marks @ marks.mT, n_rows
+
+
+def _whitened_sums(
+    weights: Array | None,
+    present: Array | None,
+    *chunks: Array,
+    origin: Array,
+    offset: Array,
+    whitener: Array,
+) -> tuple[Array]:
+    xp = namespace(origin)
+    values = _side_by_side(chunks, origin, xp.float64) - offset[:, None, :]
+    if present is not None:
+        values *= _by_column(present, chunks)
+    if weights is not None:
+        values *= xp.sqrt(weights.mT)[:, :, None]
+    return (gram(values @ whitener),)

@@ -1,0 +1,1 @@
+"""Block updates: the feasible weights that best answer a target."""

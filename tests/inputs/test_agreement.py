@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from toy_estimator import RowSums
 
-from xgcca.solvers.core.agreement import agreement, block_correlations
+from xgcca.solvers.core.agreement import agreement, agreement_with_influence, block_correlations
 from xgcca_backends import to_host
 
 
@@ -48,3 +48,30 @@ def test_score_uses_the_rows_given_and_their_weights():
     assert model.score([x], z, sample_weight=counts) == pytest.approx(expected)
     with pytest.raises(ValueError, match=r"two linked blocks.*and y"):
         model.score([x])
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_influence_is_the_slope_of_agreement_in_each_rows_weight(backend, has_gaps):
+    rng = np.random.default_rng(2)
+    common, weights = rng.normal(size=(2, 30, 1)), rng.uniform(0.5, 2, (2, 30))
+    scores = [
+        3 + sign * common + rng.normal(size=(2, 30, h)) for sign, h in [(1, 2), (-1, 2), (1, 1)]
+    ]
+    present = [None, *(rng.random((2, 30)) < 0.7).astype(float)] if has_gaps else [None] * 3
+    links, training = rng.random((2, 3, 3)), block_correlations(scores)
+
+    def value(own):
+        return agreement(block_correlations(scores, own, present), training, links)
+
+    found, influence = agreement_with_influence(
+        [backend.asarray(block) for block in scores],
+        backend.asarray(weights),
+        [None if rows is None else backend.asarray(rows) for rows in present],
+        backend.asarray(training),
+        backend.asarray(links),
+    )
+    slopes = [
+        (value(weights * (1 + h)) - value(weights * (1 - h))) / 2e-5 for h in 1e-5 * np.eye(30)
+    ]
+    assert_allclose(to_host(found), value(weights))
+    assert_allclose(to_host(influence), np.transpose(slopes), atol=1e-9)

@@ -194,7 +194,7 @@ def test_a_scikit_learn_head_cannot_be_saved(tmp_path):
         (MultiblockClassifier(RGCCA()), np.ones(150), "only one class"),
         (MultiblockClassifier(RGCCA()), LATENT[:, 0], "continuous"),
         (MultiblockClassifier(RGCCA(), cross_fit="yes"), CLASSES, "cross_fit"),
-        (MultiblockClassifier(Ridge()), CLASSES, "model must be"),
+        (MultiblockClassifier(Ridge()), CLASSES, "needs an RGCCA.*not Ridge"),
         (MultiblockClassifier(RGCCA(superblock=True)), CLASSES, "superblock"),
         (MultiblockRegressor(RGCCA()), CLASSES, "holds classes"),
         (MultiblockRegressor(RGCCA()), np.append(LATENT[1:, 0], np.nan), "missing value"),

@@ -1,6 +1,5 @@
 """What the classifier and the regressor share: the outcome as a block, and a head on the scores."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -11,21 +10,26 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from xgcca.core.checks import one_of
-from xgcca.core.estimator import MultiblockEstimator
 from xgcca.inputs import Dataset, labelling
 from xgcca.inputs.alignment import LabelledRows, align
-from xgcca.inputs.assembly import read_training
-from xgcca.inputs.blocks import Blocks, given, refuse_split_list
+from xgcca.inputs.blocks import Blocks
 from xgcca.inputs.categories import indicator_schema
-from xgcca.inputs.reading import row_labels, unpack
+from xgcca.inputs.reading import row_labels
 from xgcca.linear.shared import LinearEstimator
-from xgcca.prediction.cross_fitting import N_FOLDS, deal_folds, out_of_fold
+from xgcca.prediction.cross_fitting import N_FOLDS, out_of_fold
 from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.labels import named_columns, one_column
-from xgcca_backends import HOST, Array, keep_on_device, take_rows, to_host
-
-# The column name of an outcome that came as a vector.
-_ONE_OUTCOME = "y"
+from xgcca.prediction.outcome import (
+    model_of,
+    on_host,
+    outcome_classes,
+    outcome_is_vector,
+    read_for,
+    response_values,
+    row_weights,
+)
+from xgcca.solvers.core.folds import Folds, units_by_outcome
+from xgcca_backends import Array, to_host
 
 
 @dataclass(frozen=True)
@@ -43,29 +47,12 @@ class Scored(NamedTuple):
     origin: Any
 
 
-def row_weights(data: Dataset) -> Array:
-    """(n,), on the host."""
-    return np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
-
-
-def response_values(data: Dataset, block: int = -1) -> Array:
-    """The response, (n, q) on the host, with classes as codes and NaN where it is absent."""
-    values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).reshape(data.n_rows, -1)
-    return _on_host(values, data.present and data.present[block])
-
-
-def _on_host(values: Array, present: Array | None) -> Array:
-    """(n, H) in float64, with NaN in the rows that are not `present`."""
-    values = to_host(values).astype(np.float64)
-    return values if present is None else np.where(to_host(present)[:, None], values, np.nan)
-
-
 def predictor_scores(scores: Sequence[Array], data: Dataset) -> list[Array]:
     """Host scores (n, H_j) of the blocks before the outcome, with NaN in the rows each lacks."""
-    return list(map(_on_host, scores[:-1], data.present or [None] * len(scores)))
+    return list(map(on_host, scores[:-1], data.present or [None] * len(scores)))
 
 
-class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
+class Predictor(BaseEstimator):  # type: ignore[misc]
     """A multiblock model with the outcome as its last block, and a head on the others' scores."""
 
     def __init__(self, model: Any, head: Any = None, *, cross_fit: bool | str = "auto") -> None:
@@ -73,40 +60,11 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
         self.head = head
         self.cross_fit = cross_fit
 
-    @abstractmethod
-    def _outcome(self, y: Any) -> Any:
-        """`y` as the input layer should read it."""
-
-    @abstractmethod
-    def _classes(self, data: Dataset) -> Array | None:
-        """The labels, or None for numbers. Refuses an outcome of the wrong kind."""
-
     def _multiblock(self) -> Any:
-        if not isinstance(self.model, MultiblockEstimator):
-            raise TypeError(f"model must be a GCCA, RGCCA, MGCCA or NGCANO, not {self.model!r}.")
-        return self.model
+        return model_of(self).estimator
 
     def _read(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Dataset:
-        model, options = self._multiblock(), self._multiblock()._options()
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        refuse_split_list(blocks)
-        arguments = given(blocks, self._outcome(y), sample_weight, groups)
-        count, levels = len(unpack(arguments.blocks)[0]), options.levels
-        # The model's `levels` speak of the blocks, and not of the outcome.
-        levels = [levels] * count if isinstance(levels, str | tuple) else levels
-        levels = [*levels, None] if isinstance(levels, list) and len(levels) == count else levels
-        data = read_training(arguments, replace(options, levels=levels))
-        *others, outcome = data.schema.blocks
-        # Unless τ is 0, as RGCCA makes it, a class without an indicator would change the fit.
-        outcome = replace(outcome, baseline=outcome.baseline and model._y_is_block)
-        if np.ndim(y) == 1:
-            outcome = replace(outcome, dimensions=None, coordinates=((_ONE_OUTCOME,),))
-        data = replace(data, schema=replace(data.schema, blocks=(*others, outcome)))
-        self._classes(data)
-        return replace(data, sources=keep_on_device(data.sources, data.backend))
+        return read_for(self, blocks, y, sample_weight, groups)
 
     def fit(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model with `y` as a response block, and then the head.
@@ -139,11 +97,12 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
     def _inner_folds(self, data: Dataset, weights: Array) -> Array:
         """The row weights (K, n) of the refits whose scores the head learns from. K may be 0."""
         wanted = one_of(self.cross_fit, "cross_fit", ("auto", True, False))
-        folds = deal_folds(response_values(data)[:, 0], weights, data.groups)
+        units = units_by_outcome(response_values(data)[:, 0], weights, data.groups)
+        folds = Folds.dealt(units, weights, N_FOLDS).training[: units.max() + 1]
         if wanted == "auto":
             widths = [prod(indicator_schema(block).shape) for block in data.schema.blocks[:-1]]
             # Least squares on one block has nothing to weigh, and is then the classical method.
-            weighs = len(widths) > 1 or self._classes(data) is not None
+            weighs = len(widths) > 1 or outcome_classes(data) is not None
             is_wide = 2 * sum(widths) > np.count_nonzero(weights)
             wanted = weighs and is_wide and len(folds) == N_FOLDS
         elif wanted and len(folds) < N_FOLDS:
@@ -162,8 +121,8 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
         blocks = predictor_scores(scores, data)
         if refits:
             blocks = [out_of_fold(s, [r[j] for r in refits], folds) for j, s in enumerate(blocks)]
-        is_vector = data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
-        outcomes, classes = response_values(data), self._classes(data)
+        is_vector = outcome_is_vector(data)
+        outcomes, classes = response_values(data), outcome_classes(data)
         return fit_head(np.hstack(blocks), outcomes, weights, classes, is_vector, self.head)
 
     def _scored(self, blocks: Any) -> Scored:
@@ -177,7 +136,7 @@ class Predictor(BaseEstimator, ABC):  # type: ignore[misc]
             np.full((data.n_rows, trained.shape[1]), np.nan) if own is None else own
             for own, trained in zip(scores, model._solution.scores, strict=False)
         ]
-        return Scored(np.hstack([_on_host(part, None) for part in parts]), data.origin)
+        return Scored(np.hstack([on_host(part, None) for part in parts]), data.origin)
 
     def _matched(self, blocks: Any, y: Any, sample_weight: Any) -> tuple[Scored, Array, Any]:
         """The scores, and `y` and the weights in the order of their rows."""

@@ -13,17 +13,6 @@ from xgcca_backends import Array
 N_FOLDS = 5
 
 
-def deal_folds(outcome: Array, weights: Array, groups: Array | None) -> Array:
-    """Each fold's training weights (K, n). Units are dealt out in the order of their outcomes."""
-    counted = weights > 0
-    labels = np.flatnonzero(counted) if groups is None else groups[counted]
-    units = np.unique(labels, return_inverse=True)[1]
-    means = np.bincount(units, np.nan_to_num(outcome[counted])) / np.bincount(units)
-    folds = np.full(len(weights), -1)
-    folds[counted] = np.argsort(np.argsort(means, kind="stable"))[units] % N_FOLDS
-    return weights * (folds != np.arange(folds.max() + 1)[:, None])
-
-
 def out_of_fold(scores: Array, refits: Sequence[Array], fold_weights: Array) -> Array:
     """One block's `scores` (n, H), each row's taken from the refit (n, H) that left it out.
 

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from xgcca.inputs import Dataset, as_classes, describe, labelling
+from xgcca.inputs import labelling
 from xgcca.inputs.reading import is_pandas
 from xgcca.prediction.base import Predictor
 from xgcca_backends import Array, to_host
@@ -49,23 +49,6 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
     >>> classifier.predict_proba({"block_2": data.blocks["block_2"]}).shape
     (200, 2)
     """
-
-    def _outcome(self, y: Any) -> Any:
-        return as_classes(y)
-
-    def _classes(self, data: Dataset) -> Array:
-        labels = (data.schema.blocks[-1].categories or {})[0]
-        if len(labels) < 2:
-            raise ValueError(
-                f"y has only one class, {labels[0]!r}. A classifier needs two or more."
-            )
-        if odd := [label for label in labels if isinstance(label, float) and label % 1]:
-            raise ValueError(
-                f"y holds continuous values, such as {odd[0]!r}. Use MultiblockRegressor, or give "
-                "the classes as text or whole numbers."
-            )
-        same_type = len({type(label) for label in labels}) == 1 and np.ndim(labels[0]) == 0
-        return np.array(labels) if same_type else np.fromiter(labels, object)
 
     @property
     def classes_(self) -> Array:
@@ -140,21 +123,6 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
     >>> np.allclose(raw + regressor.intercept_, regressor.predict(data.blocks))
     True
     """
-
-    def _outcome(self, y: Any) -> Any:
-        return y
-
-    def _classes(self, data: Dataset) -> None:
-        last = len(data.schema.blocks) - 1
-        if len(shape := data.schema.blocks[last].shape) > 1:
-            raise ValueError(
-                f"y must be a vector or a matrix, but its rows have the shape {shape}."
-            )
-        for column in data.schema.blocks[last].categories or ():
-            raise TypeError(
-                f"y holds classes, in {describe(data.schema, last, column)}. Use "
-                "MultiblockClassifier, or convert y to numbers."
-            )
 
     def predict(self, blocks: Any) -> Array:
         """The outcomes of each row.

@@ -1,0 +1,121 @@
+"""Training data as a model or a predictor reads them, and the outcome that they hold."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from xgcca.core.protocol import Model
+from xgcca.inputs import Dataset, as_classes, describe
+from xgcca.inputs.assembly import read_training
+from xgcca.inputs.blocks import given, refuse_split_list
+from xgcca.inputs.categories import n_nominal_levels
+from xgcca.inputs.reading import unpack
+from xgcca_backends import HOST, Array, keep_on_device, take_rows, to_host
+
+# The column name of an outcome that came as a vector.
+_ONE_OUTCOME = "y"
+
+
+def is_predictor(estimator: Any) -> bool:
+    """Whether it is a classifier or a regressor around a model. A search is not."""
+    is_supervised = hasattr(estimator, "cross_fit")
+    return is_supervised and bool(is_classifier(estimator) or is_regressor(estimator))
+
+
+def model_of(estimator: Any) -> Model:
+    """The multiblock model itself, or the unfitted one that a predictor was given."""
+    return Model(estimator.model if is_predictor(estimator) else estimator)
+
+
+def read_for(
+    estimator: Any, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+) -> Dataset:
+    """The data as the `fit` of a model or a predictor reads them. It is not changed."""
+    model = model_of(estimator)
+    if not is_predictor(estimator):
+        return model.read(blocks, y, sample_weight, groups)
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    refuse_split_list(blocks)
+    has_classes, options = is_classifier(estimator), model.options
+    arguments = given(blocks, as_classes(y) if has_classes else y, sample_weight, groups)
+    count, levels = len(unpack(arguments.blocks)[0]), options.levels
+    # The model's `levels` speak of the blocks, and not of the outcome.
+    levels = [levels] * count if isinstance(levels, str | tuple) else levels
+    levels = [*levels, None] if isinstance(levels, list) and len(levels) == count else levels
+    data = read_training(arguments, replace(options, levels=levels))
+    *others, outcome = data.schema.blocks
+    # Unless τ is 0, as RGCCA makes it, a class without an indicator would change the fit.
+    outcome = replace(outcome, baseline=outcome.baseline and model.takes_response)
+    if np.ndim(y) == 1:
+        outcome = replace(outcome, dimensions=None, coordinates=((_ONE_OUTCOME,),))
+    data = replace(data, schema=replace(data.schema, blocks=(*others, outcome)))
+    (_check_classes if has_classes else _check_numbers)(data)
+    return replace(data, sources=keep_on_device(data.sources, data.backend))
+
+
+def _check_classes(data: Dataset) -> None:
+    labels = (data.schema.blocks[-1].categories or {})[0]
+    if len(labels) < 2:
+        raise ValueError(f"y has only one class, {labels[0]!r}. A classifier needs two or more.")
+    if odd := [label for label in labels if isinstance(label, float) and label % 1]:
+        raise ValueError(
+            f"y holds continuous values, such as {odd[0]!r}. Use MultiblockRegressor, or give "
+            "the classes as text or whole numbers."
+        )
+
+
+def _check_numbers(data: Dataset) -> None:
+    last = len(data.schema.blocks) - 1
+    if len(shape := data.schema.blocks[last].shape) > 1:
+        raise ValueError(f"y must be a vector or a matrix, but its rows have the shape {shape}.")
+    for column in data.schema.blocks[last].categories or ():
+        raise TypeError(
+            f"y holds classes, in {describe(data.schema, last, column)}. Use "
+            "MultiblockClassifier, or convert y to numbers."
+        )
+
+
+def outcome_classes(data: Dataset) -> Array | None:
+    """The labels of a predictor's classes, or None for numbers."""
+    if not (categories := data.schema.blocks[-1].categories):
+        return None
+    labels = categories[0]
+    same_type = len({type(label) for label in labels}) == 1 and np.ndim(labels[0]) == 0
+    return np.array(labels) if same_type else np.fromiter(labels, object)
+
+
+def outcome_is_vector(data: Dataset) -> bool:
+    """Whether a predictor's outcome came without a column axis."""
+    return data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
+
+
+def row_weights(data: Dataset) -> Array:
+    """(n,), on the host."""
+    return np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
+
+
+def response_values(data: Dataset, block: int = -1) -> Array:
+    """The response, (n, q) on the host, with classes as codes and NaN where it is absent."""
+    values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).reshape(data.n_rows, -1)
+    return on_host(values, data.present and data.present[block])
+
+
+def class_codes(data: Dataset) -> Array | None:
+    """(n,), −1 where it is unknown, if the response is one nominal column."""
+    if data.schema.response is None:
+        return None
+    schema = data.schema.blocks[data.schema.response]
+    if schema.shape != (1,) or not n_nominal_levels(schema, 0):
+        return None
+    return np.nan_to_num(response_values(data, data.schema.response)[:, 0], nan=-1).astype(np.intp)
+
+
+def on_host(values: Array, present: Array | None) -> Array:
+    """(..., n, H) in float64, with NaN in the rows that are not `present`."""
+    values = to_host(values).astype(np.float64)
+    return values if present is None else np.where(to_host(present)[:, None], values, np.nan)

@@ -70,7 +70,7 @@ class BlockSpec(NamedTuple):
 
     @property
     def has_factors(self) -> bool:
-        """Whether the Kronecker kind solves it."""
+        """Whether the Kronecker solver solves it."""
         first = self.modes[0]
         return len(self.modes) > 1 or first.smoothness > 0 or first.metric is not None
 

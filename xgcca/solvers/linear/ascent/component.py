@@ -36,17 +36,47 @@ class Optimum:
 
 
 def maximise(
-    kinds: tuple[Updater, ...],
+    updaters: tuple[Updater, ...],
     targets: list[Array],
     problem: Problem,
     component: int,
     epsilon: float,
 ) -> Optimum:
     """From each block's starting targets, (B, S, m)."""
-    backend = backend_of(targets[0])
+    starts = [
+        updater.start(target, (problem.seed, component, j))
+        for j, (updater, target) in enumerate(zip(updaters, targets, strict=True))
+    ]
+    return _maximise(updaters, starts, problem, component, epsilon)
+
+
+def resume(
+    updaters: tuple[Updater, ...],
+    scores: list[Array],
+    factors: list[Coefficients | None],
+    problem: Problem,
+    component: int,
+    epsilon: float,
+) -> Optimum:
+    """From each block's score (B, 1, m) and each tensor's factors, near an optimum."""
+    starts = [
+        (score, own or updater.start(score, ())[1])
+        for updater, score, own in zip(updaters, scores, factors, strict=True)
+    ]
+    return _maximise(updaters, starts, problem, component, epsilon)
+
+
+def _maximise(
+    updaters: tuple[Updater, ...],
+    starts: list[tuple[Array, Coefficients]],
+    problem: Problem,
+    component: int,
+    epsilon: float,
+) -> Optimum:
+    backend = backend_of(starts[0][0])
     xp = backend.xp
     connection = backend.asarray(problem.connection, "float64")[None, None, ...]
-    first, design = _start(kinds, targets, problem, component, connection)
+    first, design = _start(starts, problem, component, connection)
     members, n_starts = first.criterion.shape
     state = Ascent(
         first, backend.zeros((members, n_starts), xp.bool), backend.full((members, n_starts), 1.0)
@@ -54,13 +84,13 @@ def maximise(
     history: list[Array] = []
     n_agreeing = backend.full((members,), 1, xp.int64)
     if n_starts > 1:
-        state, race = _race(kinds, design, state, problem, epsilon)
+        state, race = _race(updaters, design, state, problem, epsilon)
         best, n_agreeing = _best_start(state.iterate)
         history = _criteria(race, read(best)[0][0] if members == 1 else None)
         first, slowness = _pick(first, best), xp.take_along_axis(state.slowness, best, axis=1)
         state = Ascent(_pick(state.iterate, best), slowness < 0, slowness)
     state, rest = ascend(
-        kinds, design, state, problem.tol, problem.max_iter - len(history), epsilon
+        updaters, design, state, problem.tol, problem.max_iter - len(history), epsilon
     )
     history += _criteria(rest, None)
 
@@ -83,17 +113,9 @@ def maximise(
 
 
 def _start(
-    kinds: tuple[Updater, ...],
-    targets: list[Array],
-    problem: Problem,
-    component: int,
-    connection: Array,
+    starts: list[tuple[Array, Coefficients]], problem: Problem, component: int, connection: Array
 ) -> tuple[Iterate, Criterion]:
     xp = namespace(connection)
-    starts = [
-        kind.start(target, (problem.seed, component, j))
-        for j, (kind, target) in enumerate(zip(kinds, targets, strict=True))
-    ]
     members = max(score.shape[0] for score, _ in starts)
 
     def for_all(array: Array) -> Array:
@@ -113,7 +135,11 @@ def _start(
 
 
 def _race(
-    kinds: tuple[Updater, ...], design: Criterion, state: Ascent, problem: Problem, epsilon: float
+    updaters: tuple[Updater, ...],
+    design: Criterion,
+    state: Ascent,
+    problem: Problem,
+    epsilon: float,
 ) -> tuple[Ascent, History]:
     """The starts of a single fit run as members, so that each leaves the batch once it settles."""
     xp, is_single = namespace(state.slowness), state.slowness.shape[0] == 1
@@ -122,7 +148,7 @@ def _race(
         return map_arrays(lambda a: xp.moveaxis(a, 0, 1), ascent) if is_single else ascent
 
     tol, max_iter = max(problem.tol, _RACE_TOL), max(problem.max_iter // 2, 1)
-    state, history = ascend(kinds, design, swapped(state), tol, max_iter, epsilon)
+    state, history = ascend(updaters, design, swapped(state), tol, max_iter, epsilon)
     return swapped(state), history
 
 

@@ -26,16 +26,16 @@ class Pairs:
 
     @classmethod
     def of(
-        cls, kinds: Sequence[BlockSolver], problem: Problem, component: int, earlier: Self | None
+        cls, solvers: Sequence[BlockSolver], problem: Problem, component: int, earlier: Self | None
     ) -> Self | None:
         """None unless a single fit of two such blocks would gain."""
-        if len(kinds) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
+        if len(solvers) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
             return None
         if problem.superblock or problem.connection[0][0] or problem.connection[1][1]:
             return None
         if earlier is not None and earlier.scores[0].shape[1] > 1 and _holds(problem, component):
             return cls((earlier.scores[0][:, 1:, :], earlier.scores[1][:, 1:, :]))
-        first, second = map(_basis, kinds)
+        first, second = map(_basis, solvers)
         if first is None or second is None or min(first.shape[1], second.shape[1]) > _LARGEST:
             return None
         order = 1 if first.shape[1] <= second.shape[1] else -1
@@ -61,9 +61,13 @@ def _holds(problem: Problem, component: int) -> bool:
     )
 
 
-def _basis(kind: BlockSolver) -> Array | None:
-    if isinstance(kind, Whitened) and kind.tau.shape[0] == kind.spectrum.values.shape[0] == 1:
-        return kind.basis.matrix()
-    if isinstance(kind, Direct) and kind.constraint is None and isinstance(kind.operator, Stored):
-        return kind.operator.values.mT if kind.operator.values.shape[0] == 1 else None
+def _basis(solver: BlockSolver) -> Array | None:
+    if isinstance(solver, Whitened) and solver.tau.shape[0] == solver.spectrum.values.shape[0] == 1:
+        return solver.basis.matrix()
+    if (
+        isinstance(solver, Direct)
+        and solver.constraint is None
+        and isinstance(solver.operator, Stored)
+    ):
+        return solver.operator.values.mT if solver.operator.values.shape[0] == 1 else None
     return None

@@ -36,15 +36,15 @@ class Sketch:
     def of(
         cls,
         operator: Operator,
-        kind: BlockSolver,
+        solver: BlockSolver,
         n_components: int,
         n_starts: int,
         seed: tuple[int, ...],
     ) -> Self:
         size = min(operator.width, operator.n_scores)
         count = min(n_components + _SPARE_VECTORS, size)
-        known = kind.spectrum if isinstance(kind, Whitened) else None
-        metric = kind.inverse_metric if isinstance(kind, Kronecker) else None
+        known = solver.spectrum if isinstance(solver, Whitened) else None
+        metric = solver.inverse_metric if isinstance(solver, Kronecker) else None
         if known is None and metric is None and size <= _EXACT_SIZE:
             known = spectrum(operator, 1.0)
         n_draws = n_starts if known is not None else max(n_starts, count)

@@ -88,7 +88,7 @@ class Ascent:
 
 
 def ascend(
-    kinds: tuple[Updater, ...],
+    updaters: tuple[Updater, ...],
     design: Criterion,
     start: Ascent,
     tol: float,
@@ -104,7 +104,7 @@ def ascend(
     members = list(range(start.slowness.shape[0]))
     finished: list[tuple[list[int], Ascent]] = []
     for count in range(max_iter):
-        trial, best = _sweep(kinds, design, guess), state.iterate
+        trial, best = _sweep(updaters, design, guess), state.iterate
         change = trial.scores - guess.scores
         if count > _PATIENCE:
             change = xp.where(design.is_alone(trial.scores, epsilon)[..., None], 0.0, change)
@@ -120,7 +120,7 @@ def ascend(
             state = Ascent(best, converged, state.slowness)
             break
 
-        image, slowness, guess = _flattened(kinds, trial), state.slowness, best
+        image, slowness, guess = _flattened(updaters, trial), state.slowness, best
         if past is None:
             # The start itself need not be feasible, so its residual says nothing of the map.
             past = Anderson.of(image, residual, epsilon) if count else None
@@ -136,7 +136,7 @@ def ascend(
             slowness = xp.maximum(
                 slowness, xp.sqrt(xp.vecdot(leap, leap)) / (length + 1e3 * epsilon)
             )
-            guess = _unflattened(kinds, past.image + step, best)
+            guess = _unflattened(updaters, past.image + step, best)
         state = Ascent(best, converged, slowness)
 
         if 3 * sum(done) >= len(done):
@@ -144,35 +144,37 @@ def ascend(
             staying = [i for i, is_done in enumerate(done) if not is_done]
             finished.append(([members[i] for i in leaving], take_members(state, leaving, backend)))
             members = [members[i] for i in staying]
-            kinds, design, state, guess, past, has_leapt = take_members(
-                (kinds, design, state, guess, past, has_leapt), staying, backend
+            updaters, design, state, guess, past, has_leapt = take_members(
+                (updaters, design, state, guess, past, has_leapt), staying, backend
             )
     return _gather([*finished, (members, state)]), history
 
 
-def _sweep(kinds: tuple[Updater, ...], design: Criterion, current: Iterate) -> Iterate:
+def _sweep(updaters: tuple[Updater, ...], design: Criterion, current: Iterate) -> Iterate:
     scores = namespace(current.scores).asarray(current.scores, copy=True)
     derivative, stretch = design.scheme.derivative, design.stretch
     coefficients = []
-    for j, (kind, pulls, previous) in enumerate(
-        zip(kinds, design.pulls, current.coefficients, strict=True)
+    for j, (updater, pulls, previous) in enumerate(
+        zip(updaters, design.pulls, current.coefficients, strict=True)
     ):
         products = scores[:, :, j : j + 1, :] @ scores.mT
         if stretch is not None:
             products = products * stretch[:, :, j : j + 1, :]
-        score, own = kind.update(((derivative(products) * pulls) @ scores)[:, :, 0, :], previous)
+        score, own = updater.update(((derivative(products) * pulls) @ scores)[:, :, 0, :], previous)
         scores[:, :, j, :] = score / design.lengths[:, :, j, :]
         coefficients.append(own)
     return Iterate(scores, tuple(coefficients), design.criterion(scores))
 
 
-def _flattened(kinds: tuple[Updater, ...], iterate: Iterate) -> Array:
+def _flattened(updaters: tuple[Updater, ...], iterate: Iterate) -> Array:
     """(B, S, ·): the scores, and then the coefficients that updates depend on."""
     xp = namespace(iterate.scores)
     shape = (*iterate.scores.shape[:2], -1)
     scores = xp.reshape(iterate.scores, shape)
     remembered = [
-        own for kind, own in zip(kinds, iterate.coefficients, strict=True) if kind.has_memory
+        own
+        for updater, own in zip(updaters, iterate.coefficients, strict=True)
+        if updater.has_memory
     ]
     if not remembered:
         return scores
@@ -181,7 +183,7 @@ def _flattened(kinds: tuple[Updater, ...], iterate: Iterate) -> Array:
     )
 
 
-def _unflattened(kinds: tuple[Updater, ...], point: Array, like: Iterate) -> Iterate:
+def _unflattened(updaters: tuple[Updater, ...], point: Array, like: Iterate) -> Iterate:
     xp, end = namespace(point), 0
 
     def next_like(part: Array) -> Array:
@@ -191,8 +193,8 @@ def _unflattened(kinds: tuple[Updater, ...], point: Array, like: Iterate) -> Ite
 
     scores = next_like(like.scores)
     coefficients = [
-        tuple(map(next_like, own)) if kind.has_memory else own
-        for kind, own in zip(kinds, like.coefficients, strict=True)
+        tuple(map(next_like, own)) if updater.has_memory else own
+        for updater, own in zip(updaters, like.coefficients, strict=True)
     ]
     return Iterate(scores, tuple(coefficients), like.criterion)
 

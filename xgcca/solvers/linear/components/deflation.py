@@ -1,13 +1,12 @@
-"""Several components: build each block's kind, find a component, deflate, and go on."""
+"""Several components: build each block's solver, find a component, deflate, and go on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xgcca.solvers.core.algebra import norm
-from xgcca.solvers.linear.ascent.component import Optimum, maximise
+from xgcca.solvers.linear.ascent.component import Optimum, maximise, resume
 from xgcca.solvers.linear.ascent.pairs import Pairs
 from xgcca.solvers.linear.ascent.starts import Sketch, aimed_jointly
-from xgcca.solvers.linear.components.signs import block_signs, signed_factors
 from xgcca.solvers.linear.data.operators import KERNEL_ROWS, Deflatable, Operator, joined
 from xgcca.solvers.linear.data.shrinkage import optimal_tau
 from xgcca.solvers.linear.data.spectrum import spectrum
@@ -23,15 +22,19 @@ class DeflatedBlock:
     """A block as one component finds it."""
 
     operator: Operator
-    kind: BlockSolver
+    solver: BlockSolver
     sketch: Sketch
     tau: Array
     """(B, 1, 1)."""
 
+    @property
+    def kind(self) -> BlockSolver:
+        return self.solver
+
 
 @dataclass(frozen=True)
 class Found:
-    """One block's share of a component. Arrays are (B, 1, …)."""
+    """One block's share of a component, with its sign still open. Arrays are (B, 1, …)."""
 
     weights: Array
     score: Array
@@ -59,42 +62,54 @@ class RowView:
     """With n entries in a score, if the solver's own have been reduced."""
 
 
-def stages(
-    operators: tuple[Deflatable, ...], problem: Problem, rows: RowView | None = None
+def components(
+    operators: tuple[Deflatable, ...],
+    problem: Problem,
+    rows: RowView | None = None,
+    warm: Sequence[Sequence[Found]] | None = None,
 ) -> Iterator[Component]:
-    """Each component in turn. `rows` is needed only where τ is to be estimated."""
+    """Each component in turn. `rows` is needed only where τ is to be estimated.
+
+    `warm` is [component][block], a superblock last: weights for these operators, and a tensor's
+    factors. They are then the only start.
+    """
     operators = tuple(
         operator.keeping_kernel() if _is_refactored(problem, j) else operator
         for j, operator in enumerate(operators)
     )
-    stage, pairs, undeflated = None, None, operators
+    last, pairs, undeflated = None, None, operators
     for component, specs in enumerate(problem.specs):
         whole = (joined(operators),) if problem.superblock else ()
         parts = undeflated if problem.deflation == "superblock" else operators
         blocks = []
         for j, (operator, spec) in enumerate(zip((*parts, *whole), specs, strict=True)):
-            if stage is not None and spec.tau is None and operator is stage.blocks[j].operator:
-                tau = stage.blocks[j].tau
+            if last is not None and spec.tau is None and operator is last.blocks[j].operator:
+                tau = last.blocks[j].tau
             elif spec.tau is None:
                 assert rows is not None
                 own = slice(None) if j == len(operators) else slice(j, j + 1)
                 tau = optimal_tau(operators[own], (rows.operators or operators)[own], rows.weights)
             else:
                 tau = operator.backend.asarray(spec.tau, "float64")[:, None, None]
-            if stage is None:
+            if last is None:
                 blocks.append(first_block(operator, spec, tau, problem, j))
             else:
-                blocks.append(_next_block(operator, tau, stage, problem, component, j))
-        targets = [block.sketch.targets() for block in blocks]
-        if problem.has_joint_start:
-            targets = aimed_jointly(targets, [block.sketch.leading for block in blocks], problem)
-        if pairs := Pairs.of([block.kind for block in blocks], problem, component, pairs):
-            targets = pairs.targets(targets)
+                blocks.append(_next_block(operator, tau, last, problem, component, j))
+        updaters = tuple(block.solver.updater for block in blocks)
         epsilon = max(operator.epsilon for operator in operators)
-        optimum = maximise(
-            tuple(b.kind.updater for b in blocks), targets, problem, component, epsilon
-        )
-        found = _found(blocks, optimum, problem, specs)
+        if warm is not None:
+            earlier = list(zip(blocks, warm[component], strict=True))
+            scores = [block.operator.times(own.weights) for block, own in earlier]
+            factors = [own.factors for _, own in earlier]
+            optimum = resume(updaters, scores, factors, problem, component, epsilon)
+        else:
+            targets = [block.sketch.targets() for block in blocks]
+            if problem.has_joint_start:
+                targets = aimed_jointly(targets, [b.sketch.leading for b in blocks], problem)
+            if pairs := Pairs.of([block.solver for block in blocks], problem, component, pairs):
+                targets = pairs.targets(targets)
+            optimum = maximise(updaters, targets, problem, component, epsilon)
+        found = _found(blocks, optimum)
         weights = [own.weights for own in found]
         operators, deflators = deflate(
             operators, weights, [f.score for f in found], problem, component
@@ -105,8 +120,11 @@ def stages(
             rows = RowView(
                 rows.weights, deflate(rows.operators, weights, scores, problem, component)[0]
             )
-        stage = Component(tuple(blocks), optimum, found, deflators)
-        yield stage
+        last = Component(tuple(blocks), optimum, found, deflators)
+        yield last
+
+
+stages = components
 
 
 def _is_refactored(problem: Problem, block: int) -> bool:
@@ -142,12 +160,12 @@ def first_block(
     operator: Operator, spec: BlockSpec, tau: Array, problem: Problem, j: int
 ) -> DeflatedBlock:
     """A block built from nothing but its operator."""
-    kind = _kind(operator, spec, tau)
-    sketch = Sketch.of(operator, kind, len(problem.specs), problem.n_starts, (problem.seed, j))
-    return DeflatedBlock(operator, kind, sketch, tau)
+    solver = _solver(operator, spec, tau)
+    sketch = Sketch.of(operator, solver, len(problem.specs), problem.n_starts, (problem.seed, j))
+    return DeflatedBlock(operator, solver, sketch, tau)
 
 
-def _kind(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
+def _solver(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
     if spec.has_factors:
         return Kronecker.of(operator, spec, tau)
     constraint = Constraint.of(spec.modes[0], operator.backend)
@@ -159,50 +177,46 @@ def _kind(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
 
 
 def _next_block(
-    operator: Operator, tau: Array, stage: Component, problem: Problem, component: int, j: int
+    operator: Operator, tau: Array, last: Component, problem: Problem, component: int, j: int
 ) -> DeflatedBlock:
-    """A block after deflation, keeping whatever of the last stage's work still holds."""
-    block, found, spec = stage.blocks[j], stage.found[j], problem.specs[component][j]
+    """A block after deflation, keeping whatever of the last component's work still holds."""
+    block, found, spec = last.blocks[j], last.found[j], problem.specs[component][j]
     how: Deflation | None = problem.deflation_of(j, component - 1)
     is_unchanged = spec.tau is not None and spec == problem.specs[component - 1][j]
     by_own_score = how == "scores" and not problem.superblock and operator.deflates_exactly
     sketch = block.sketch
     if how is not None:
-        sketch = sketch.without(stage.found[-1 if problem.deflates_by_superblock else j].score)
+        sketch = sketch.without(last.found[-1 if problem.deflates_by_superblock else j].score)
 
-    kind = block.kind
-    if isinstance(kind, Kronecker):
+    solver = block.solver
+    if isinstance(solver, Kronecker):
         if not is_unchanged:
-            kind = kind.with_settings(operator, spec, tau)
+            solver = solver.with_settings(operator, spec, tau)
         elif how in ("scores", "weights"):
-            deflator = stage.deflators[j]
-            kind = kind.on(operator, deflator * norm(found.score) if by_own_score else None)
+            deflator = last.deflators[j]
+            solver = solver.on(operator, deflator * norm(found.score) if by_own_score else None)
         if how == "factors":
             assert found.factors is not None
-            kind = kind.orthogonal_to(found.factors[spec.orthogonal_mode][:, 0, :, :])
-    elif isinstance(kind, Whitened) and is_unchanged and by_own_score:
-        kind = kind.without_own_score(found.score, found.weights)
+            solver = solver.orthogonal_to(found.factors[spec.orthogonal_mode][:, 0, :, :])
+    elif isinstance(solver, Whitened) and is_unchanged and by_own_score:
+        solver = solver.without_own_score(found.score, found.weights)
     elif how is not None or not is_unchanged:
-        kind = _kind(operator, spec, tau)
-        if isinstance(kind, Whitened) and spec.tau != (0.0,):
-            sketch = sketch.refreshed(kind.spectrum)
-    return DeflatedBlock(operator, kind, sketch, tau)
+        solver = _solver(operator, spec, tau)
+        if isinstance(solver, Whitened) and spec.tau != (0.0,):
+            sketch = sketch.refreshed(solver.spectrum)
+    return DeflatedBlock(operator, solver, sketch, tau)
 
 
-def _found(
-    blocks: list[DeflatedBlock], optimum: Optimum, problem: Problem, specs: tuple[BlockSpec, ...]
-) -> tuple[Found, ...]:
-    weights = [b.kind.weights(own) for b, own in zip(blocks, optimum.coefficients, strict=True)]
-    effects = [w * b.operator.deviation[:, None, :] for w, b in zip(weights, blocks, strict=True)]
+def _found(blocks: list[DeflatedBlock], optimum: Optimum) -> tuple[Found, ...]:
     found = []
-    for j, (block, sign) in enumerate(zip(blocks, block_signs(effects, problem), strict=True)):
-        score, factors = optimum.scores[:, :, j, :], None
-        if isinstance(block.kind, Kronecker):
-            factors = signed_factors(block.kind.canonical(optimum.coefficients[j]), sign, specs[j])
-        is_noise = norm(score) <= norm(weights[j] * block.operator.noise[:, None, :])
-        if isinstance(block.kind, Whitened):
+    for j, (block, coefficients) in enumerate(zip(blocks, optimum.coefficients, strict=True)):
+        solver, score = block.solver, optimum.scores[:, :, j, :]
+        weights = solver.weights(coefficients)
+        factors = solver.canonical(coefficients) if isinstance(solver, Kronecker) else None
+        is_noise = norm(score) <= norm(weights * block.operator.noise[:, None, :])
+        if isinstance(solver, Whitened):
             # With nothing left, its weights fall far short of their constraint.
-            size = block.tau * norm(weights[j]) ** 2 + (1 - block.tau) * norm(score) ** 2
+            size = block.tau * norm(weights) ** 2 + (1 - block.tau) * norm(score) ** 2
             is_noise = is_noise | (size < 0.5)
-        found.append(Found(weights[j] * sign, score * sign, factors, is_noise[:, 0, 0]))
+        found.append(Found(weights, score, factors, is_noise[:, 0, 0]))
     return tuple(found)

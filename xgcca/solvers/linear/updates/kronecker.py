@@ -78,8 +78,8 @@ class Kronecker:
         return self.of(operator, self.spec, self.tau, covariances)
 
     def with_settings(self, operator: Operator, spec: BlockSpec, tau: Array) -> Self:
-        kind = self.of(operator, spec, tau)
-        return kind if self.taken is None else kind.orthogonal_to(self.taken)
+        solver = self.of(operator, spec, tau)
+        return solver if self.taken is None else solver.orthogonal_to(self.taken)
 
     def orthogonal_to(self, factors: Array) -> Self:
         """With the orthogonal mode confined to the complement of more factors (B, K, p)."""

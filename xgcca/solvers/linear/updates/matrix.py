@@ -11,7 +11,7 @@ from xgcca.solvers.linear.updates.projections import Constraint
 from xgcca_backends import Array, namespace, read
 
 Coefficients: TypeAlias = tuple[Array, ...]
-"""A kind's own description of its weights. Each array is (B, S, …)."""
+"""A solver's own description of its weights. Each array is (B, S, …)."""
 
 
 class Updater(Protocol):

@@ -1,5 +1,6 @@
 """A readable account of a fit, as text for a terminal and as HTML for a notebook."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -61,6 +62,9 @@ class Summary:
 
 
 def _text_grid(rows: Sequence[tuple[str, ...]], right: bool) -> str:
+    # A name that the terminal cannot show is spelled out, so that printing never fails.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    rows = [tuple(t.encode(encoding, "backslashreplace").decode(encoding) for t in r) for r in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     justify = str.rjust if right else str.ljust
     return "\n".join(

@@ -1,3 +1,6 @@
+import io
+from contextlib import redirect_stdout
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,3 +57,13 @@ def test_constant_columns_are_counted(name):
     with pytest.warns(UserWarning, match="'flat'"):
         summary = fitted_example(name).fit(blocks).summary()
     assert cells(summary.tables[0])["table"]["constant columns"] == "1"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_a_summary_prints_on_any_terminal(encoding):
+    x = np.arange(9.0)
+    summary = RowSums().fit({"β cells": x, "cube": np.ones((9, 2, 3)).cumsum(0)}).summary()
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)) as stream:
+        print(summary)
+    assert rb"\u03b2 cells ~ cube" in stream.buffer.getvalue()
+    assert "β cells" in summary._repr_html_()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from xgcca.solvers.core.algebra import join, reciprocal
 from xgcca.solvers.core.integrator import integrate
+from xgcca.solvers.core.signs import upright
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
-from xgcca.solvers.linear.components.signs import leading_sign
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.spectrum import spectrum
 from xgcca.solvers.linear.updates.matrix import Whitened
@@ -66,8 +66,10 @@ def carroll(
     )
     products = xp.abs(firsts @ firsts.mT)
     is_unrelated = xp.sum(products, axis=(1, 2)) <= (1 + 1e-13) * xp.linalg.trace(products)
-    lengths = [operator.deviation[:, None, :] for operator in prepared.operators]
-    sign = leading_sign(join([w * own for w, own in zip(weights, lengths, strict=True)], axis=-1))
+    loadings = [
+        op.back(variates) * reciprocal(op.deviation)[:, None, :] for op in prepared.operators
+    ]
+    sign = upright(join(loadings, axis=-1))
     maps = []
     for own, standardiser, divisor in zip(
         weights, prepared.standardisers, prepared.divisors, strict=True

@@ -6,8 +6,9 @@ from itertools import accumulate
 
 from xgcca.solvers.core.algebra import dot, join
 from xgcca.solvers.linear.ascent.component import Optimum
-from xgcca.solvers.linear.components.deflation import RowView, stages
+from xgcca.solvers.linear.components.deflation import RowView, components
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
+from xgcca.solvers.linear.components.signs import block_signs, signed_deflators, signed_factors
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.updates.matrix import Whitened
@@ -57,7 +58,7 @@ def fit(
     """Every component, for every member."""
     xp = namespace(prepared.divisors[0])
     found, optima, taus, deflators, ranks = [], [], [], [], None
-    for stage in stages(prepared.operators, problem, rows):
+    for stage in components(prepared.operators, problem, rows):
         # Only the small results of a stage are kept, and not its deflated blocks.
         found.append(stage.found)
         if observe is not None:
@@ -66,19 +67,24 @@ def fit(
         taus.append([block.tau for block in stage.blocks])
         deflators.append(stage.deflators)
         ranks = ranks or [
-            b.kind.spectrum.rank if isinstance(b.kind, Whitened) else None for b in stage.blocks
+            b.solver.spectrum.rank if isinstance(b.solver, Whitened) else None for b in stage.blocks
         ]
     assert ranks is not None
+    by_block = list(zip(*found, strict=True))
+    scores = [join([part.score for part in own], axis=1) for own in by_block]
+    signs = block_signs(scores, prepared.operators, problem)
+    deflators = signed_deflators(deflators, signs, problem)
     blocks = []
-    for j, own in enumerate(zip(*found, strict=True)):
+    for j, (own, sign) in enumerate(zip(by_block, signs, strict=True)):
         factors = None
         if own[0].factors is not None:
             modes = zip(*(part.factors or () for part in own), strict=True)
             factors = tuple(join([f[:, 0, :, :] for f in mode], axis=1) for mode in modes)
+            factors = signed_factors(factors, sign, problem.specs[0][j])
         blocks.append(
             BlockFit(
-                join([part.weights for part in own], axis=1),
-                join([part.score for part in own], axis=1),
+                sign * join([part.weights for part in own], axis=1),
+                sign * scores[j],
                 factors,
                 join([tau[j][:, :, 0] for tau in taus], axis=1),
                 xp.stack([part.is_noise for part in own], axis=1),

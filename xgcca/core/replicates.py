@@ -1,9 +1,11 @@
 """Many refits of an estimator, as one batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xgcca.inputs.dataset import Dataset
+from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca_backends import Array
 
 
@@ -22,3 +24,12 @@ class Replicates:
     """(B,) booleans."""
     degenerate: Array
     """(B,) booleans: the member's rows leave a column constant or a category empty."""
+
+
+class PermutedStatistics(NamedTuple):
+    """What a permutation test asks of a fitted model."""
+
+    of: Callable[[Sequence[Rearrangement]], Array]
+    """From one rearrangement for each block to the stepwise statistics, (B, H)."""
+    is_linear: bool
+    """Whether the statistics measure linear agreement only, which sign flips can test."""

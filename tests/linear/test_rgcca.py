@@ -121,8 +121,8 @@ def test_the_gcca_method_gives_carrolls_later_components(n):
     assert_same_up_to_sign([model.scores_[-1] / np.sqrt(n)], [closed.variates_])
 
 
-def test_there_are_35_named_methods_and_none_overrides_a_setting():
-    assert len(METHODS) == 35
+def test_there_are_36_named_methods_and_none_overrides_a_setting():
+    assert len(METHODS) == 36
     blocks = planted(np.random.default_rng(0), 30, (3, 4, 5))
     with pytest.raises(ValueError, match="fixes tau"):
         xgcca.RGCCA.from_method("cca", tau=1)

@@ -1,10 +1,13 @@
 """From `connection` and `scheme` to the criterion."""
 
+from collections.abc import Mapping, Sized
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from xgcca.core.checks import one_of
+from xgcca.core.checks import number_within, one_of
 from xgcca.core.links import link_matrix
 from xgcca.inputs import Schema, between_blocks, describe
 from xgcca.inputs.settings import block_names
@@ -18,9 +21,10 @@ def connection_of(
     """The connection matrix, a superblock last."""
     count = len(schema.blocks) + superblock
     if count == 1:
+        estimator = "MGCCA" if len(schema.blocks[0].shape) > 1 else "RGCCA"
         raise ValueError(
-            "There is only one block, so nothing to agree with. For its principal components, "
-            "use RGCCA.from_method('pca')."
+            "There is only one block, so nothing to agree with. Add a block or y, or for its "
+            f"principal components use {estimator}.from_method('pca')."
         )
     if superblock and response is not None:
         raise ValueError("superblock=True cannot be combined with a response or y. Choose one.")
@@ -32,9 +36,27 @@ def connection_of(
         hub = count - 1 if superblock else response if setting is None else None
         itself = one_of(setting, "connection", (None, "pairs", "all")) == "all"
         return link_matrix(count, hub, itself)
-    matrix = between_blocks(setting, schema, "connection")
+    if isinstance(setting, Real):
+        matrix = number_within(setting, "connection", 0) * (1 - np.eye(count))
+        is_partial = response is not None
+    else:
+        is_partial = response is not None and _lacks(setting, schema, response)
+        given = [j for j in range(count) if not (is_partial and j == response)]
+        among = replace(schema, blocks=tuple(schema.blocks[j] for j in given))
+        matrix = np.zeros((count, count))
+        matrix[np.ix_(given, given)] = between_blocks(setting, among, "connection")
+    if is_partial:
+        matrix[response, :] = matrix[:, response] = np.arange(count) != response
     _check_connection(matrix, schema)
     return tuple(map(tuple, ((matrix + matrix.T) / 2).tolist()))
+
+
+def _lacks(setting: Any, schema: Schema, response: int) -> bool:
+    """Whether a matrix, frame or dict of dicts has no row for the response."""
+    if not isinstance(setting, Mapping):
+        return isinstance(setting, Sized) and len(setting) == len(schema.blocks) - 1
+    rows = [row for row in setting.values() if isinstance(row, Mapping)]
+    return all(schema.blocks[response].name not in names for names in (setting, *rows))
 
 
 def _check_connection(matrix: Any, schema: Schema) -> None:

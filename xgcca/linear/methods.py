@@ -1,5 +1,6 @@
 """The named methods: each is RGCCA with some settings fixed."""
 
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 
@@ -8,10 +9,13 @@ class Method(NamedTuple):
     n_blocks: int | None = None
     superblock_tau: float = 1.0
     superblock_is_sparse: bool = False
+    is_supervised: bool = False
 
 
 _DENSE = {"sparsity": None, "n_nonzero": None}
 _SPARSE = {"tau": 1.0}
+# Weak links between the blocks put telling the classes apart first.
+_DIABLO_DESIGN = 0.1
 
 
 def _network(scheme: str, tau: float, connection: str, deflation: str = "scores") -> dict[str, Any]:
@@ -43,6 +47,11 @@ def _sparse(settings: dict[str, Any]) -> dict[str, Any]:
 _BY_NAMES = {
     "rgcca": Method(_DENSE),
     "sgcca": Method(_SPARSE),
+    "diablo": Method(
+        _SPARSE
+        | {"scheme": "horst", "scale_block": None, "deflation": "scores", "superblock": False},
+        is_supervised=True,
+    ),
     "pca": Method(_star("horst", 1.0), n_blocks=1),
     "spca": Method(_sparse(_star("horst", 1.0)), n_blocks=1, superblock_is_sparse=True),
     "pls": Method(_regression(1.0), n_blocks=2),
@@ -91,3 +100,15 @@ def named_method(name: Any, settings: dict[str, Any]) -> Method:
                 f"with from_method({name!r}) and leave {setting} out, or set everything yourself."
             )
     return method
+
+
+def method_settings(name: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The estimator's settings. `design` is mixOmics' word for `connection`."""
+    settings = dict(arguments)
+    if "design" in settings:
+        if "connection" in settings:
+            raise ValueError("design is another name for connection. Give only one of them.")
+        settings["connection"] = settings.pop("design")
+    if name == "diablo":
+        settings.setdefault("connection", _DIABLO_DESIGN)
+    return deepcopy(named_method(name, settings).fixed | settings)

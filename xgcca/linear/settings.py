@@ -1,5 +1,6 @@
 """From the settings of RGCCA or MGCCA, and the blocks' schema, to a problem for the solver."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
@@ -8,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xgcca.core.checks import as_list, number_within, one_of, seed_of, whole_number
-from xgcca.inputs import BlockSchema, Dataset, describe, per_block
-from xgcca.inputs.settings import block_names
+from xgcca.inputs import BlockSchema, Dataset
 from xgcca.linear.design import connection_of, scheme_of
 from xgcca.linear.methods import SECOND_IS_RESPONSE, Method, named_method
 from xgcca.linear.modes import ModeSettings, mode_index, mode_specs, real_modes, supplied_metrics
+from xgcca.linear.spreading import BlockSettings
 from xgcca.solvers.linear.data.preprocessing import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
 
 # Sparse and tensor fits have local optima. So many starts cost under three times one.
 _SPARSE_STARTS, _TENSOR_STARTS = 4, 5
+_MOST_STARTS = 10_000
 
 
 class Plan(NamedTuple):
@@ -28,68 +30,10 @@ class Plan(NamedTuple):
     class_response: int | None
 
 
-class _Blocks:
-    """Spreads a setting over the blocks of a dataset whose nominal columns are indicators."""
-
-    def __init__(self, data: Dataset, superblock: bool) -> None:
-        self.schema, self.superblock = data.schema, superblock
-        self.count = len(data.schema.blocks)
-        self.outcome = self.count - 1 if data.origin.outcome else None
-        self.all = data.schema.blocks
-        if superblock:
-            self.all += (BlockSchema("superblock", (sum(prod(b.shape) for b in self.all),)),)
-        self.is_tensor = [len(real_modes(block)) > 1 for block in self.all]
-
-    def where(self, j: int) -> str:
-        return describe(self.schema, j)
-
-    def spread(self, value: Any, name: str, covers: list[bool] | None = None) -> list[Any]:
-        """One entry per block, None where nothing is given. One value reaches those it `covers`."""
-        if value is None:
-            return [None] * len(self.all)
-        if isinstance(value, list) and len(value) == self.outcome:
-            value = [*value, None]
-        if isinstance(value, Mapping) and self._names_dimensions(value):
-            return [
-                {key: own for key, own in value.items() if key in (block.dimensions or ())} or None
-                for block in self.all
-            ]
-        values = per_block(value, self.schema, name, None, superblock=self.superblock)
-        if covers is not None and all(own is value for own in values):
-            return [own if covered else None for own, covered in zip(values, covers, strict=True)]
-        return values
-
-    def _names_dimensions(self, value: Mapping[Any, Any]) -> bool:
-        dimensions = {name for block in self.all for name in block.dimensions or ()}
-        return set(value) <= dimensions - set(block_names(self.schema, self.superblock))
-
-    def by_component(
-        self, value: Any, name: str, count: int, covers: list[bool]
-    ) -> list[list[Any]]:
-        """[component][block], from that or from a setting for all components."""
-        if not any(self.is_tensor) or name == "tau" or isinstance(value, np.ndarray):
-            value = as_list(value)
-        if isinstance(value, list) and value and all(self._is_row(row) for row in value):
-            if len(value) != count:
-                raise ValueError(
-                    f"{name} is given for {len(value)} components, but there are {count}. To give "
-                    "a tensor one value for each mode, use a tuple."
-                )
-            return [self.spread(as_list(row), name, covers) for row in value]
-        return [self.spread(value, name, covers)] * count
-
-    def _is_row(self, entry: Any) -> bool:
-        if isinstance(entry, Mapping):
-            return self.schema.blocks[0].name != 0 and set(entry) <= {b.name for b in self.all}
-        return isinstance(entry, list | np.ndarray) or (
-            isinstance(entry, tuple) and not any(self.is_tensor)
-        )
-
-
 def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int) -> Plan:
     """Check every setting. `is_classes` tells whether the response, if any, is categorical."""
     superblock = bool(one_of(settings["superblock"], "superblock", (False, True)))
-    blocks = _Blocks(data, superblock)
+    blocks = BlockSettings(data, superblock)
     method, response = _method(settings, blocks)
     connection = connection_of(settings["connection"], data.schema, superblock, response)
     deflation = one_of(
@@ -102,7 +46,7 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
             f"n_components is {max(counts)}, but all the blocks have rank {width} at most."
         )
     classes = response if is_classes else None
-    specs = _specs(settings, blocks, method, max(counts), classes, data)
+    specs = _specs(settings, blocks, method, counts, classes, data)
     n_init = settings["n_init"]
     problem = Problem(
         specs,
@@ -114,7 +58,7 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         response,
         number_within(settings["tol"], "tol", 0),
         whole_number(settings["max_iter"], "max_iter"),
-        _default_starts(specs) if n_init is None else whole_number(n_init, "n_init"),
+        _default_starts(specs) if n_init is None else whole_number(n_init, "n_init", _MOST_STARTS),
         seed_of(settings["random_state"]),
     )
     _check_room(problem, blocks, n_rows)
@@ -128,7 +72,7 @@ def _default_starts(specs: tuple[tuple[BlockSpec, ...], ...]) -> int:
     return _SPARSE_STARTS if any(own[0].is_constrained for own in modes) else 1
 
 
-def _method(settings: dict[str, Any], blocks: _Blocks) -> tuple[Method, int | None]:
+def _method(settings: dict[str, Any], blocks: BlockSettings) -> tuple[Method, int | None]:
     name, response = settings["method"], blocks.schema.response
     if name is None:
         return Method({}), response
@@ -139,19 +83,21 @@ def _method(settings: dict[str, Any], blocks: _Blocks) -> tuple[Method, int | No
         )
     if name in SECOND_IS_RESPONSE:
         return method, 1
+    if response is None and method.is_supervised:
+        raise ValueError(f"The method {name!r} needs classes to explain. Pass them as y.")
     if response is not None and "response" in method.fixed:
         raise ValueError(f"The method {name!r} has no response. Pass y as one of the blocks.")
     return method, response
 
 
-def _check_deflation(deflation: str, blocks: _Blocks) -> None:
+def _check_deflation(deflation: str, blocks: BlockSettings) -> None:
     if deflation == "superblock" and not blocks.superblock:
         raise ValueError("deflation='superblock' needs superblock=True.")
     if deflation == "factors" and (blocks.superblock or not any(blocks.is_tensor)):
         raise ValueError("deflation='factors' needs a tensor block, and no superblock.")
 
 
-def _component_counts(value: Any, blocks: _Blocks, response: int | None) -> tuple[int, ...]:
+def _component_counts(value: Any, blocks: BlockSettings, response: int | None) -> tuple[int, ...]:
     given = blocks.spread(as_list(value), "n_components")
     counts = [
         1
@@ -171,9 +117,9 @@ def _component_counts(value: Any, blocks: _Blocks, response: int | None) -> tupl
 
 def _specs(
     settings: dict[str, Any],
-    blocks: _Blocks,
+    blocks: BlockSettings,
     method: Method,
-    count: int,
+    counts: tuple[int, ...],
     classes: int | None,
     data: Dataset,
 ) -> tuple[tuple[BlockSpec, ...], ...]:
@@ -183,7 +129,7 @@ def _specs(
     shaped = blocks.is_tensor if any(blocks.is_tensor) else predictors
     sparse = [True] * len(ordinary) if method.superblock_is_sparse else predictors
     rows = [
-        blocks.by_component(settings[name], name, count, ordinary if name == "tau" else sparse)
+        blocks.by_component(settings[name], name, counts, ordinary if name == "tau" else sparse)
         for name in ("tau", "sparsity", "n_nonzero")
     ]
     signs, smoothness, ranks, orthogonal, metrics = (
@@ -204,15 +150,16 @@ def _specs(
         metric = "exact" if metrics[j] is None else metrics[j]
         matrices = supplied_metrics(metric, block, where, data.backend)
         default = 0.0 if j == classes else method.superblock_tau if j == blocks.count else 1.0
+        source = 0 if method.superblock_is_sparse else j
         specs: list[BlockSpec] = []
-        for h, (taus, sparsities, n_nonzeros) in enumerate(zip(*rows, strict=True)):
-            if h > 0 and all(row[h] is row[0] for row in rows):
-                specs.append(specs[0])
+        last = None
+        for taus, sparsities, n_nonzeros in zip(*rows, strict=True):
+            entries = (taus[j], sparsities[source], n_nonzeros[source])
+            if last is not None and all(map(operator.is_, entries, last)):
+                specs.append(specs[-1])
                 continue
-            source = 0 if method.superblock_is_sparse else j
-            given = ModeSettings(
-                sparsities[source], n_nonzeros[source], signs[j] or None, smoothness[j]
-            )
+            last = entries
+            given = ModeSettings(*entries[1:], signs[j] or None, smoothness[j])
             spec = BlockSpec(
                 mode_specs(given, matrices, block, where),
                 _tau(default if taus[j] is None else taus[j], where),
@@ -274,7 +221,7 @@ def _check_spec(spec: BlockSpec, where: str, is_classes: bool, deflation: str) -
         )
 
 
-def _check_room(problem: Problem, blocks: _Blocks, n_rows: int) -> None:
+def _check_room(problem: Problem, blocks: BlockSettings, n_rows: int) -> None:
     """Refuse at once what the shapes alone rule out."""
     for j, (spec, count) in enumerate(zip(problem.specs[0], problem.n_components, strict=True)):
         how = problem.deflation_of(j, 0)
@@ -293,7 +240,7 @@ def _check_room(problem: Problem, blocks: _Blocks, n_rows: int) -> None:
 
 
 def _scalings(
-    settings: dict[str, Any], blocks: _Blocks, problem: Problem, data: Dataset
+    settings: dict[str, Any], blocks: BlockSettings, problem: Problem, data: Dataset
 ) -> tuple[Scaling, ...]:
     ddof = one_of(settings["ddof"], "ddof", (0, 1))
     if ddof and data.weights is not None and float(data.backend.xp.sum(data.weights)) <= 1 + 1e-9:

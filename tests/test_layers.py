@@ -1,6 +1,7 @@
-"""Imports point down the layers, and solvers import no array library."""
+"""Imports point down the layers, solvers import no array library, and models keep their secrets."""
 
 import ast
+import re
 import sys
 from importlib.util import resolve_name
 from pathlib import Path
@@ -13,6 +14,9 @@ SOURCES = {
     for base, package in [(ROOT, "xgcca"), (ROOT / "backends", "xgcca_backends")]
     for path in sorted((base / package).rglob("*.py"))
 }
+ON_THE_HOST = ("xgcca.solvers.core.folds", "xgcca.solvers.network.training")
+FAMILIES = ("xgcca.linear", "xgcca.ngcano", "xgcca.solvers.linear", "xgcca.solvers.network")
+CLIENTS = ("xgcca.inference", "xgcca.prediction", "xgcca.analysis", "xgcca.plot")
 
 
 def within(name, *packages):
@@ -36,12 +40,31 @@ def is_allowed(module, name):
         return not within(name, "xgcca", "sklearn")
     if within(module, "xgcca.solvers"):
         standard = within(name, *sys.stdlib_module_names) and not within(name, "importlib")
-        return standard or within(name, "xgcca.solvers", "xgcca_backends")
+        bookkeeping = within(module, *ON_THE_HOST) and within(name, "numpy")
+        return standard or bookkeeping or within(name, "xgcca.solvers", "xgcca_backends")
+    if within(module, *CLIENTS):
+        return not within(
+            name, *FAMILIES, "xgcca.core.estimator", "xgcca.core.variates", "cupy", "cupyx"
+        )
+    if within(module, "xgcca.core", "xgcca.inputs", *FAMILIES) and within(name, *CLIENTS):
+        return False
     return not within(name, "cupy", "cupyx")
 
 
 def faults(module, text):
-    return [name for name in imports(module, text) if not is_allowed(module, name)]
+    wrong = [name for name in imports(module, text) if not is_allowed(module, name)]
+    return wrong + list(private_members(text)) if within(module, *CLIENTS) else wrong
+
+
+def private_members(text):
+    """Those of any object but the one at hand. A named tuple's methods are public."""
+    for node in ast.walk(ast.parse(text)):
+        if (
+            isinstance(node, ast.Attribute)
+            and re.fullmatch(r"_(?!replace$|asdict$|make$|fields$)[a-z]\w*", node.attr)
+            and ast.unparse(node.value) not in ("self", "cls", "super()")
+        ):
+            yield ast.unparse(node)
 
 
 def test_imports_point_down():
@@ -57,6 +80,9 @@ def test_imports_point_down():
         ("xgcca.solvers.sweep", "from scipy.linalg import eigh"),
         ("xgcca.solvers.sweep", "from .. import base"),
         ("xgcca.solvers.linear.sweep", "from xgcca.inputs import Dataset"),
+        ("xgcca.plot.scores", "from xgcca.ngcano import NGCANO"),
+        ("xgcca.inference.folds", "names = model._schema.blocks"),
+        ("xgcca.linear.rgcca", "from xgcca.inference import tune"),
         ("xgcca_backends.rows", "import xgcca.solvers"),
         ("xgcca.core.estimator", "import cupy"),
     ],

@@ -5,7 +5,34 @@ import numpy as np
 import pandas as pd
 import pytest
 from toy_estimator import RowSums
-from write_model_files import SETTINGS, example_blocks, fitted_example
+
+import xgcca
+
+SETTINGS = {
+    "RGCCA": {"tau": {"table": 0.5}, "sparsity": {"grid": 0.7}, "random_state": 0},
+    "MGCCA": {"tau": 0.5, "random_state": 0},
+    "GCCA": {"tau": 0.1},
+    "NGCANO": {"hidden": 3, "penalty": 1e-2, "random_state": 0},
+}
+
+
+def example_blocks(name, rows):
+    """Labels, categories and gaps, made with no generator whose stream could change."""
+    rows = np.asarray(rows)
+    waves = np.sin(np.outer(rows, [0.7, 1.9]))
+    cells = waves @ np.cos(np.arange(20).reshape(2, 10) ** 2)
+    cells += 0.3 * np.sin(np.outer(rows + 1, np.arange(3, 13)) ** 2)
+    cells[rows % 11 == 3, 1] = np.nan
+    table = pd.DataFrame(cells[:, :4], [f"s{row}" for row in rows], list("wxyz"))
+    table["kind"] = np.array(["p", "q", "r"])[np.digitize(waves[:, 0], [-0.4, 0.4])]
+    grid = cells[:, 4:].reshape(-1, 2, 3) if name == "MGCCA" else cells[:, 4:]
+    return {"table": table, "grid": grid}
+
+
+def fitted_example(name):
+    return getattr(xgcca, name)(2, missing="mask", **SETTINGS[name]).fit(
+        example_blocks(name, range(40))
+    )
 
 
 def cells(table):

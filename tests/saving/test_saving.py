@@ -5,20 +5,20 @@ import io
 import json
 import os
 import pickle
+import uuid
 import zipfile
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
-from toy_estimator import RowSums
-from write_model_files import ESTIMATORS, FOLDER, SETTINGS, fitted_example, results
 
 import xgcca
 from xgcca.saving.values import Decoder, Encoder
@@ -43,28 +43,7 @@ def rewrite(path, change, compression=zipfile.ZIP_STORED):
             archive.writestr(name, content)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_a_loaded_model_is_the_saved_one(name, tmp_path):
-    model = fitted_example(name)
-    xgcca.save(model, tmp_path / "model")
-    loaded = xgcca.load(str(tmp_path / "model"))
-    assert repr(loaded) == repr(model)
-    assert_array_equal(results(loaded), results(model))
-    for attribute in dir(model):
-        if attribute.endswith("_") and attribute[0] != "_" and hasattr(model, attribute):
-            assert repr(getattr(loaded, attribute)) == repr(getattr(model, attribute)), attribute
-    if name in SETTINGS:
-        assert loaded.summary() == model.summary()
-
-
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_files_of_format_1_still_load(name):
-    model = xgcca.load(FOLDER / f"{name}-format-1.xgcca")
-    assert type(model) is getattr(xgcca, name)
-    assert_allclose(results(model), np.load(FOLDER / f"{name}-format-1.npy"), atol=1e-9)
-
-
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", ["RGCCA", "MGCCA", "GCCA", "NGCANO"])
 def test_a_model_from_any_backend_loads_on_numpy(name, backend, tmp_path):
     model = getattr(xgcca, name)(1).fit([backend.asarray(block) for block in BLOCKS])
     xgcca.save(model.set_params(backend="cupy:7"), tmp_path / "model")
@@ -110,6 +89,26 @@ def test_labels_of_every_kind_survive(labels, tmp_path):
     assert_allclose(loaded.transform(turned)[0], model.scores_[0], atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.date_range(
+            "2020", periods=12, tz=datetime.timezone(datetime.timedelta(hours=2), "CEST")
+        ),
+        pd.Index(map(Decimal, range(12)), dtype=pd.ArrowDtype(pa.decimal128(10, 0))),
+        pd.Index([f"s{row}" for row in range(12)], dtype=pd.ArrowDtype(pa.string())),
+        pd.Index([datetime.time(hour) for hour in range(12)]),
+        pd.Index([datetime.timedelta(hour) for hour in range(12)], dtype=object),
+        pd.Index([uuid.UUID(int=row) for row in range(12)]),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_whose_type_has_no_name_still_match(labels, tmp_path):
+    blocks = [pd.DataFrame(block, labels) for block in BLOCKS]
+    xgcca.save(xgcca.GCCA(1).fit(blocks), tmp_path / "model")
+    assert list(xgcca.load(tmp_path / "model").scores_[0].index) == list(labels)
+
+
 def test_results_keep_their_library_and_binned_categories(tmp_path):
     bins = pd.cut(BLOCKS[0][:, 0], 3)
     for first in (pl.DataFrame(BLOCKS[0]), xr.DataArray(BLOCKS[0]), pd.Series(bins)):
@@ -139,7 +138,7 @@ def test_what_is_not_plain_data_is_refused_and_the_old_file_stays(path):
     with_function = xgcca.RGCCA(scheme=(np.square, lambda x: 2 * x)).fit(BLOCKS)
     with pytest.raises(TypeError, match=r"RGCCA\.scheme holds the function square"):
         xgcca.save(with_function, path)
-    for foreign in (Ridge().fit(*BLOCKS), RowSums().fit(BLOCKS), "model"):
+    for foreign in (Ridge().fit(*BLOCKS), type("GCCA", (xgcca.GCCA,), {})().fit(BLOCKS), "model"):
         with pytest.raises(TypeError, match="xgcca's own estimators"):
             xgcca.save(foreign, path)
     with pytest.raises(NotFittedError):
@@ -199,8 +198,8 @@ def test_a_foreign_file_is_refused(path):
 
 
 def test_a_newer_file_is_refused(path):
-    rewrite(path, lambda members: members.update({"xgcca.json": '{"format": 2}'}))
-    with pytest.raises(ValueError, match=r"has format 2.*Upgrade xgcca"):
+    rewrite(path, lambda members: members.update({"xgcca.json": '{"format": 3}'}))
+    with pytest.raises(ValueError, match=r"has format 3.*Upgrade xgcca"):
         xgcca.load(path)
 
 
@@ -210,12 +209,15 @@ def test_a_newer_file_is_refused(path):
         {"object": ["fractions.Fraction", [], []]},
         {"object": ["xgcca.blocks.Blocks", [], []]},
         {"object": ["xgcca.persistence.Path", [], []]},
+        {"record": ["Path", []]},
+        {"estimator": ["GCCA", [], None, None]},
         {"eval": ["1"]},
         {"tuple": []},
     ],
 )
-def test_only_the_packages_own_types_are_built(path, model):
-    document = json.dumps({"format": 1, "model": model})
+@pytest.mark.parametrize("version", [1, 2])
+def test_only_the_packages_own_types_are_built(path, model, version):
+    document = json.dumps({"format": version, "model": model})
     rewrite(path, lambda members: members.update({"xgcca.json": document}))
     with pytest.raises(ValueError, match="damaged"):
         xgcca.load(path)

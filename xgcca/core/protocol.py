@@ -144,6 +144,10 @@ class Model:
         """(n, H_j) of rows from `read_new`: NaN where a row is absent, None for an absent block."""
         return list(self.estimator._evaluate(type(self.estimator)._block_scores, data))
 
+    def variates(self, data: Dataset) -> Array:
+        """If it `has_variates`: (n, H) of rows from `read_new`, NaN in a row that has none."""
+        return self.estimator._evaluate(type(self.estimator)._common_scores, data)[0]
+
     def affine_maps(self) -> list[tuple[Array, Array]]:
         """If `is_linear`, per block on the host: (mean (p,), map (H, p)) from columns to scores."""
         return [(to_host(mean), to_host(own)) for mean, own in self.estimator._affine_maps()]

@@ -4,19 +4,21 @@ import json
 import os
 import shutil
 import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from xgcca.saving.values import Decoder, Encoder, storable_types
+from xgcca.saving.consistency import check_estimator
+from xgcca.saving.migration import from_format_1
+from xgcca.saving.values import Decoder, Encoder, is_estimator
 from xgcca_backends import Array
 
-FORMAT = 1
+FORMAT = 2
 _DOCUMENT = "xgcca.json"
 _MALFORMED = (
     zipfile.BadZipFile,
@@ -56,13 +58,17 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     xgcca.save(model, pathlib.Path(folder, "model.xgcca"))
     """
-    if not isinstance(model, BaseEstimator) or type(model) not in storable_types().values():
+    if not is_estimator(model):
         raise TypeError(
             f"save(model, path) takes one of xgcca's own estimators, not a {type(model).__name__}."
         )
     check_is_fitted(model)
     encoder = Encoder()
     document = json.dumps({"format": FORMAT, "model": encoder.encode(model, type(model).__name__)})
+    try:
+        _model(json.loads(document), encoder.arrays.__getitem__, None)
+    except _MALFORMED as error:
+        raise TypeError(f"The model cannot be saved, since it would not load: {error}") from error
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid4().hex}.part")
     try:
@@ -126,7 +132,7 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
             with zipfile.ZipFile(file) as archive:
                 document = json.loads(_member(archive, _DOCUMENT).read())
                 if (version := document["format"]) <= FORMAT:
-                    return _model(document["model"], archive, backend)
+                    return _model(document, partial(_read_array, archive), backend)
         except _MALFORMED as error:
             raise ValueError(
                 f"The model file {name} is truncated or damaged ({error}). Copy or save it again."
@@ -137,11 +143,10 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
     )
 
 
-def _model(node: Any, archive: zipfile.ZipFile, backend: str | None) -> Any:
-    model = Decoder(partial(_read_array, archive), backend).decode(node)
-    if not isinstance(model, BaseEstimator):
-        raise ValueError("it holds no estimator")
-    check_is_fitted(model)
+def _model(document: Any, read_array: Callable[[int], Array], backend: str | None) -> Any:
+    node = from_format_1(document["model"]) if document["format"] == 1 else document["model"]
+    model = Decoder(read_array, backend).decode(node)
+    check_estimator(model)
     return model
 
 

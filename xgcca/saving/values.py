@@ -1,55 +1,35 @@
 """Between a model and JSON beside plain arrays. Decoding can build only the types named here.
 
 A JSON object always has one key, which says what it stands for; everything else is itself.
-An xgcca estimator is stored as its parameters and its attribute `_fitted`, which may hold arrays,
-labels, containers, the package's frozen dataclasses and other xgcca estimators.
 """
 
 import datetime
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from importlib import import_module
 from math import isfinite
 from typing import Any
+from uuid import UUID
 
 import array_api_compat as compat
 import numpy as np
 from narwhals import dependencies as frames
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
+from xgcca.saving.fields import ESTIMATORS, RECORDS
 from xgcca_backends import HOST, Array, Backend, to_host
 
-_MOVED = {
-    "xgcca.base.Fit": "xgcca.core.estimator.Fit",
-    "xgcca.linear.solution.Solution": "xgcca.linear.solution.LinearSolution",
-    "xgcca.ngcano.solution.Solution": "xgcca.ngcano.solution.NetworkSolution",
-    "xgcca.solvers.linear.scoring.BlockMap": "xgcca.solvers.linear.components.scoring.BlockMap",
-    "xgcca.solvers.linear.scoring.ScoreMap": "xgcca.solvers.linear.components.scoring.ScoreMap",
-    "xgcca.solvers.linear.scatter.Scatter": "xgcca.solvers.linear.data.scatter.Scatter",
-    "xgcca.solvers.linear.preprocessing.Standardiser": "xgcca.solvers.linear.data.preprocessing.Standardiser",  # noqa: E501
-}
 _STATE = ("_fitted", "_sklearn_output_config")
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def storable_types() -> dict[str, Any]:
-    """The package's own estimators and frozen records. A file never causes an import."""
-    return {
-        f"{module_name}.{name}": value
-        for module_name, module in list(sys.modules.items())
-        if module_name.startswith("xgcca.")
-        for name, value in vars(module).items()
-        if isinstance(value, type)
-        and value.__module__ == module_name
-        and (issubclass(value, BaseEstimator) or _is_frozen_record(value))
-    }
+_ESTIMATOR_NAMES = {cls: name for name, (cls, *_) in ESTIMATORS.items()}
+_RECORD_NAMES = {record.cls: name for name, record in RECORDS.items()}
 
 
-def _is_frozen_record(cls: Any) -> bool:
-    return hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen
+def is_estimator(value: Any) -> bool:
+    return type(value) in _ESTIMATOR_NAMES
 
 
 def _is_plain(items: list[Any]) -> bool:
@@ -62,7 +42,6 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self._names = {cls: name for name, cls in storable_types().items()}
 
     def encode(self, value: Any, path: str) -> Any:
         """`path` says where the value is, for the error if it cannot be stored."""
@@ -74,8 +53,13 @@ class Encoder:
             return value if isfinite(value) else {"float": [repr(value)]}
         if type(value) is list:
             return value if _is_plain(value) else [self.encode(item, path) for item in value]
-        if (name := self._names.get(type(value))) is not None:
-            return {"object": [name, *(self._named(part, path) for part in _attributes(value))]}
+        if name := _RECORD_NAMES.get(type(value)):
+            fields = {field: getattr(value, field) for field in RECORDS[name].forms}
+            return {"record": [name, self._named(fields, path)]}
+        if name := _ESTIMATOR_NAMES.get(type(value)):
+            settings = self._named(value.get_params(deep=False), path)
+            state = [vars(value).get(attribute) for attribute in _STATE]
+            return {"estimator": [name, settings, *self.encode(state, path)]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
             return {"objects": [self.encode(value.ravel().tolist(), path), list(value.shape)]}
         if compat.is_array_api_obj(value) and not isinstance(value, type):
@@ -91,14 +75,6 @@ class Encoder:
 
     def _named(self, values: dict[str, Any], path: str) -> list[Any]:
         return [[name, self.encode(value, f"{path}.{name}")] for name, value in values.items()]
-
-
-def _attributes(value: Any) -> list[dict[str, Any]]:
-    """The arguments that build a record or an estimator, and the attributes to set afterwards."""
-    if is_dataclass(value):
-        return [{field.name: getattr(value, field.name) for field in fields(value)}, {}]
-    state = {name: getattr(value, name) for name in _STATE if hasattr(value, name)}
-    return [value.get_params(deep=False), state]
 
 
 def _what(value: Any) -> str:
@@ -123,7 +99,15 @@ def _describe(value: Any) -> tuple[str, list[Any]] | None:
         case Decimal():
             return "decimal", [str(value)]
         case datetime.date():
-            return type(value).__name__, [value.isoformat()]
+            return "datetime" if isinstance(value, datetime.datetime) else "date", [
+                value.isoformat()
+            ]
+        case datetime.time():
+            return "time", [value.isoformat()]
+        case datetime.timedelta():
+            return "duration", [value.days, value.seconds, value.microseconds]
+        case UUID():
+            return "uuid", [value.hex]
         case Backend():
             return "host", []
         case np.random.RandomState():
@@ -151,9 +135,9 @@ def _describe_pandas(value: Any) -> tuple[str, list[Any]] | None:
     if isinstance(value, pandas.Index):
         if isinstance(value.dtype, np.dtype):
             return "index", [value.to_numpy(), None, value.name]
-        return "index", [value.tolist(), str(value.dtype), value.name]
+        return "index", [value.tolist(), _dtype_name(value), value.name]
     if isinstance(value, pandas.Timestamp):
-        return "timestamp", [value.asm8, value.tz and str(value.tz)]
+        return "timestamp", [value.asm8, _zone(value)]
     if isinstance(value, pandas.Timedelta):
         return "timedelta", [value.asm8]
     if isinstance(value, pandas.Interval):
@@ -161,6 +145,21 @@ def _describe_pandas(value: Any) -> tuple[str, list[Any]] | None:
     if isinstance(value, pandas.Period):
         return "period", [value.ordinal, value.freqstr]
     return ("float", ["nan"]) if value is pandas.NA or value is pandas.NaT else None
+
+
+def _dtype_name(index: Any) -> str | None:
+    """None, if pandas does not know the type by its name. It then infers one from the labels."""
+    try:
+        _pandas().Index([], str(index.dtype))
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+    return str(index.dtype)
+
+
+def _zone(instant: Any) -> Any:
+    """The key of a named time zone, or else the instant's offset from UTC."""
+    key = getattr(instant.tz, "key", None) or getattr(instant.tz, "zone", None)
+    return instant.tz and (key or str(datetime.timezone(instant.utcoffset())))
 
 
 def _pandas() -> Any:
@@ -199,6 +198,9 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "decimal": Decimal,
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "duration": datetime.timedelta,
+    "uuid": UUID,
     "dtype": str,
     "host": lambda: HOST,
     "objects": _objects,
@@ -222,11 +224,12 @@ class Decoder:
     """Rebuilds what `Encoder` stored. Malformed input raises a built-in exception."""
 
     def __init__(self, read_array: Callable[[int], Array], backend: str | None) -> None:
-        self._types, self._backend = storable_types(), backend
+        self._backend = backend
         self._builders: dict[str, Callable[..., Any]] = {
             **_BUILDERS,
             "array": read_array,
-            "object": self._object,
+            "record": _record,
+            "estimator": self._estimator,
         }
 
     def decode(self, node: Any) -> Any:
@@ -237,13 +240,19 @@ class Decoder:
         ((tag, arguments),) = node.items()
         return self._builders[tag](*self.decode(arguments))
 
-    def _object(self, name: str, arguments: list[Any], state: list[Any]) -> Any:
-        name = _MOVED.get(name, name)
-        if name not in self._types:
-            raise ValueError(f"{name!r} is not one of xgcca's types")
-        value = self._types[name](**dict(arguments))
-        if isinstance(value, BaseEstimator):
-            vars(value).update((key, item) for key, item in state if key in _STATE)
-            if "backend" in dict(arguments):
-                value.set_params(backend=self._backend)
-        return value
+    def _estimator(self, name: str, settings: list[Any], *state: Any) -> Any:
+        own = dict(settings)
+        estimator = ESTIMATORS[name][0](
+            **own | ({"backend": self._backend} if "backend" in own else {})
+        )
+        vars(estimator).update(
+            pair for pair in zip(_STATE, state, strict=True) if pair[1] is not None
+        )
+        return estimator
+
+
+def _record(name: str, fields: list[Any]) -> Any:
+    cls, forms = RECORDS[name]
+    if odd := forms.keys() ^ dict(fields).keys():
+        raise ValueError(f"the fields {sorted(odd)} of a {name} are missing or unknown")
+    return cls(**dict(fields))

@@ -19,7 +19,7 @@ from network_cases import (
 import xgcca
 from xgcca.ngcano.preparation import assemble, own_rows, plan_modules
 from xgcca.solvers.core.integrator import integrate
-from xgcca.solvers.network.curvature import gauss_newton
+from xgcca.solvers.network.jacobians import gauss_newton
 from xgcca.solvers.network.objective import gradients, solve_heads
 from xgcca.solvers.network.samples import Streamed, hold
 from xgcca_backends import to_host

@@ -182,7 +182,7 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         facts: list[tuple[str, ...]] = [
             ("eigenvalues", ", ".join(f"{value:.4f}" for value in to_host(solution.eigenvalues))),
             ("loss", f"{solution.loss:.6g}"),
-            ("hidden", *(" → ".join(layers) or "linear" for layers in widths)),
+            ("hidden", *(", ".join(layers) or "linear" for layers in widths)),
             ("rank", *map(str, solution.ranks)),
             ("penalty", *(f"{decay:.3g}" for decay in solution.decay)),
             ("weight", *(f"{share * len(widths):.3f}" for share in solution.shares)),

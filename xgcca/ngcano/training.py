@@ -13,7 +13,7 @@ from xgcca.ngcano.settings import Settings
 from xgcca.solvers.core.batch import SHARED, take_members
 from xgcca.solvers.network.accelerated import Search, accelerate
 from xgcca.solvers.network.alternating import alternate
-from xgcca.solvers.network.descent import Progress
+from xgcca.solvers.network.descent import Progress, Stop
 from xgcca.solvers.network.objective import Objective
 from xgcca.solvers.network.samples import Held, Layout, Rows, Streamed, hold, tabulate
 from xgcca_backends import HOST, Array, free_memory, is_resident, take_rows
@@ -124,9 +124,9 @@ def minimise(
     if not any(values.shape[-1] for values in start):
         return start, Progress([[] for _ in budgets], [True] * len(budgets))
     if algorithm == "accelerated":
-        search, progress = accelerate(problem, start, budgets, tol)
+        search, progress = accelerate(problem, start, Stop(budgets, tol))
         return search.network.parameters, progress
-    network, progress = alternate(problem, start, budgets, tol, algorithm)
+    network, progress = alternate(problem, start, Stop(budgets, tol), algorithm)
     return network.parameters, progress
 
 
@@ -147,7 +147,7 @@ def train(batch: Batch, start: Parameters) -> tuple[Objective, Parameters, Progr
     for rows in [*stages, None]:
         problem = (batch if rows is None else batch.on_rows(rows)).problem(probe)
         stall = 0.0 if rows is None else _FIRST_STALL * (_STAGES[0] / len(rows)) ** 2
-        state, progress = accelerate(problem, state, budgets, max(stall, settings.tol))
+        state, progress = accelerate(problem, state, Stop(budgets, max(stall, settings.tol)))
         histories = [old + new for old, new in zip(histories, progress.histories, strict=True)]
         budgets, probe = [settings.max_iter - len(history) for history in histories], problem.probe
         parameters = state.network.parameters

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.curvature import Inverse, inverse_curvature
-from xgcca.solvers.network.descent import Progress, descend
+from xgcca.solvers.network.descent import Progress, Stop, descend
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import Network, Objective, gradients, solve_heads
 from xgcca_backends import Array, inverse, namespace
@@ -136,11 +136,11 @@ def _step(problem: Objective, search: Search, iteration: int) -> Search:
 
 
 def accelerate(
-    problem: Objective, start: Sequence[Array] | Search, budgets: Sequence[int], tol: float
+    problem: Objective, start: Sequence[Array] | Search, stop: Stop
 ) -> tuple[Search, Progress]:
     """Minimise from parameters, or from where a search on other rows or penalties stopped."""
     backend = problem.layout.backend
-    n_members = len(budgets)
+    n_members = len(stop.budgets)
     if isinstance(start, Search):
         network, gradient = _evaluate(problem, start.network.parameters)
         memory, damping = (start.steps, start.changes), start.damping
@@ -149,4 +149,4 @@ def accelerate(
         memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
         damping = backend.full((n_members,), _FIRST_DAMPING)
     search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())
-    return descend(_step, problem, search, budgets, tol)
+    return descend(_step, problem, search, stop)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xgcca.solvers.network.curvature import gauss_newton, head_curvature, penalised
-from xgcca.solvers.network.descent import Progress, descend
+from xgcca.solvers.network.descent import Progress, Stop, descend
+from xgcca.solvers.network.jacobians import gauss_newton, head_curvature, penalised
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import (
     Network,
@@ -161,11 +161,11 @@ def _step(free_heads: bool, problem: Objective, state: Alternation, _: int) -> A
 
 
 def alternate(
-    problem: Objective, start: Sequence[Array], budgets: Sequence[int], tol: float, algorithm: str
+    problem: Objective, start: Sequence[Array], stop: Stop, algorithm: str
 ) -> tuple[Network, Progress]:
     """Run Algorithm `"I"` or `"II"` from the given hidden parameters and their best heads."""
     backend = problem.layout.backend
     damping = tuple(backend.full(values.shape[:2], _FIRST_DAMPING) for values in start)
     state = Alternation(solve_heads(problem, start), damping)
-    state, progress = descend(partial(_step, algorithm == "I"), problem, state, budgets, tol)
+    state, progress = descend(partial(_step, algorithm == "I"), problem, state, stop)
     return state.network, progress

@@ -108,6 +108,8 @@ def backend_of(array: Any) -> Backend:
 
 def to_host(array: Any) -> Array:
     """A NumPy array with the same values. From a GPU this waits for the device."""
+    if isinstance(array, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(array), np.nan, array.data)
     if isinstance(array, (*_NUMPY_TYPES, list, tuple, float, int)):
         return np.asarray(array)
     if compat.is_dask_array(array):

@@ -30,7 +30,7 @@ def is_resident(source: Source, backend: Backend) -> bool:
         return backend.module == "numpy"
     return (
         compat.is_array_api_obj(source)
-        and not isinstance(source, np.memmap)
+        and not isinstance(source, np.memmap | np.ma.MaskedArray)
         and not compat.is_dask_array(source)
         and backend_of(source) == backend
     )

@@ -104,7 +104,7 @@ def test_lazy_blocks_stay_lazy_through_gaps_and_categories(container, rule, tmp_
 
 
 def test_plain_arrays_and_frames_are_not_copied():
-    sources = RowSums()._read([X, pd.DataFrame(X), xr.DataArray(X), X[:, 0]]).sources
+    sources = RowSums()._read([X, pd.DataFrame(X, copy=False), xr.DataArray(X), X[:, 0]]).sources
     assert sources[0] is X
     assert all(np.shares_memory(source, X) for source in sources)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
+from operator import eq
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,7 +48,7 @@ def align(
     inputs = [*blocks, *extras]
     indexes = [rows.labels for rows in inputs if rows.labels is not None]
     first: Any = order if order is not None else next(iter(indexes), None)
-    if all(index.equals(first) for index in indexes):
+    if all(_in_levels_of(first, index) is index and index.equals(first) for index in indexes):
         _require_equal_sizes(inputs)
         return Alignment(first, inputs[0].size, [None] * len(inputs))
     inputs = [_with_labels(rows, inputs, order, first) for rows in inputs]
@@ -134,15 +136,27 @@ def _with_labels(
             f"The index of {rows.where} has {labels.nlevels} levels where another has "
             f"{first.nlevels}, so rows cannot be matched. Give the inputs the same kind of index."
         )
-    if labels.names != first.names and set(labels.names) == set(first.names):
-        labels = labels.reorder_levels(first.names)
-    return rows._replace(labels=labels)
+    return rows._replace(labels=_in_levels_of(first, labels))
+
+
+def _in_levels_of(first: Any, index: Any) -> Any:
+    """Levels that `first` also names go to their place there, since `equals` ignores names."""
+    own, wanted = list(index.names), list(first.names)
+    if own == wanted or len(own) != len(wanted):
+        return index
+    named = [own.index(name) if name is not None and name in own else None for name in wanted]
+    others = (level for level in range(len(own)) if level not in named)
+    order = [next(others) if level is None else level for level in named]
+    return index if order == sorted(order) else index.reorder_levels(order)
 
 
 def _is_default(index: Any) -> bool:
-    """Whether an index is the 0, 1, … that pandas gives to rows that have no labels."""
-    is_range = type(index).__name__ == "RangeIndex"
-    return is_range and (index.start, index.step, index.name) == (0, 1, None)
+    """Whether an index is the 0, 1, … of pandas, or the "0", "1", … of AnnData: no labels."""
+    if index.name is not None or not len(index):
+        return False
+    if type(index).__name__ == "RangeIndex":
+        return bool((index.start, index.step) == (0, 1))
+    return isinstance(index[0], str) and all(map(eq, index, map(str, count())))
 
 
 def _check_default_indexes(inputs: Sequence[LabelledRows]) -> None:
@@ -150,8 +164,14 @@ def _check_default_indexes(inputs: Sequence[LabelledRows]) -> None:
     defaults = [rows for rows in inputs if _is_default(rows.labels)]
     if not defaults:
         return
-    _require_equal_sizes(defaults)
     default = defaults[0]
+    if any(rows.size != default.size for rows in defaults):
+        raise ValueError(
+            f"The numbers of rows differ: {_sizes(defaults)}. Each has the default index 0, 1, …, "
+            "which does not show whether its last rows were dropped or it was numbered afresh. If "
+            "these numbers do name the individuals, say so with rename_axis('id'), or for AnnData "
+            "with obs_names.name = 'id'."
+        )
     for rows in inputs:
         foreign = rows.labels[default.labels.get_indexer(rows.labels) < 0].tolist()
         if foreign:

@@ -268,8 +268,14 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
         name = column_label(schema, column)
         if column in schema.ordinal:
             ordinal[len(names)] = categories[column]
-        prefix = "" if schema.coordinates is None and schema.shape == (1,) else f"{name}="
-        names.append(name if code < 0 else f"{prefix}{categories[column][code]}")
+        if code < 0:
+            names.append(name)
+        elif schema.coordinates is None and schema.shape == (1,):
+            names.append(f"{categories[column][code]}")
+        elif isinstance(name, tuple):
+            names.append((*name[:-1], f"{name[-1]}={categories[column][code]}"))
+        else:
+            names.append(f"{name}={categories[column][code]}")
     return replace(
         schema,
         shape=(len(names),),

@@ -50,6 +50,8 @@ def _pandas_numbers(frame: Any, dtypes: set[Any]) -> Array:
 
 
 def _pandas_column(series: Any, where: str) -> Column:
+    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):
+        series = series.array.__arrow_array__().to_pandas()
     dtype = series.dtype
     if dtype.name == "category":
         labels = tuple(dtype.categories.tolist())
@@ -96,12 +98,17 @@ def _other_column(series: Any, where: str) -> Column:
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         _refuse_dtype(dtype, where)
     text = series.cast(nw.String)
-    if nw.is_ordered_categorical(series):
-        declared = dtype.categories if dtype == nw.Enum else series.cat.get_categories().to_list()
-        labels = Labels(tuple(declared), "ordinal")
-    else:
+    declared = None
+    if dtype == nw.Enum:
+        declared = dtype.categories
+    # Before its version 1.32, polars called every Categorical ordered.
+    elif not series.implementation.is_polars() and nw.is_ordered_categorical(series):
+        declared = series.cat.get_categories().cast(nw.String).to_list()
+    if declared is None:
         distinct = tuple(text.drop_nulls().unique(maintain_order=True).to_list())
         labels = Labels(distinct, "text" if dtype == nw.String else "nominal")
+    else:
+        labels = Labels(tuple(declared), "ordinal")
     codes = text.replace_strict(labels.values, range(len(labels.values)), return_dtype=nw.Float64)
     return codes.to_numpy(), labels
 

@@ -15,7 +15,9 @@ from scipy import sparse
 from xgcca.inputs.block import Block
 from xgcca.inputs.frames import read_objects, read_other_frame, read_pandas
 from xgcca.inputs.sources import BackedSparse, map_rows
-from xgcca_backends import Array, Source
+from xgcca_backends import Array, Source, to_host
+
+_LABEL_ATTRIBUTES = ("index", "columns", "coords", "obs_names")
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -34,6 +36,15 @@ def is_pandas(value: Any) -> bool:
     return frames.is_pandas_dataframe(value) or frames.is_pandas_series(value)
 
 
+def _as_known(item: Any) -> Any:
+    """A pandas copy of its look-alikes, such as Modin's and cuDF's, so that their index counts."""
+    if type(item) is np.ndarray or is_pandas(item):
+        return item
+    if frames.is_pandas_like_dataframe(item) or frames.is_pandas_like_series(item):
+        return from_native(item, allow_series=True).to_pandas()
+    return item
+
+
 def unpack(blocks: Any) -> tuple[dict[Any, Any], bool]:
     """The blocks by name or position, and whether they had names."""
     if isinstance(blocks, list | tuple):
@@ -50,7 +61,7 @@ def unpack(blocks: Any) -> tuple[dict[Any, Any], bool]:
         )
     if all(item is None for item in items.values()):
         raise ValueError("No blocks were given.")
-    return _rows_first(items), keyed
+    return _rows_first({name: _as_known(item) for name, item in items.items()}), keyed
 
 
 def _rows_first(items: dict[Any, Any]) -> dict[Any, Any]:
@@ -65,7 +76,7 @@ def _rows_first(items: dict[Any, Any]) -> dict[Any, Any]:
 
 def row_labels(item: Any) -> Any:
     """A block's pandas index, or None."""
-    if is_pandas(item):
+    if is_pandas(item := _as_known(item)):
         return item.index
     if is_xarray(item):
         return item.indexes.get(item.dims[0]) if item.ndim else None
@@ -77,7 +88,7 @@ def read_block(item: Any, where: str) -> Block:
     if type(item) is np.ndarray and item.ndim > 1 and item.dtype.kind == "f":
         block = Block(item)
     else:
-        block = _read(item, where)
+        block = _read(_as_known(item), where)
     if 0 in (shape := block.values.shape)[1:]:
         raise ValueError(f"There are no values in {where}: its shape is {tuple(shape)}.")
     return block
@@ -111,7 +122,10 @@ def _read(item: Any, where: str) -> Block:
 
 
 def _read_xarray(tensor: Any, where: str) -> Block:
-    block = _read_array(tensor.data, where)
+    if type(tensor.dtype).__module__.startswith("pandas"):
+        block = read_pandas(sys.modules["pandas"].DataFrame({tensor.name: tensor.data}), where)
+    else:
+        block = _read_array(tensor.data, where)
     modes = tensor.dims[1:]
     labels = tuple(
         tuple(tensor.indexes[mode].tolist()) if mode in tensor.indexes else None for mode in modes
@@ -149,10 +163,8 @@ def as_source(item: Any, where: str) -> Source:
     """Something that the passes over rows can slice, copied only if it must be."""
     if sparse.issparse(item):
         return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
-    if isinstance(item, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(item), np.nan, item.data)
     if isinstance(item, np.ndarray):
-        return item if isinstance(item, np.memmap) else np.asarray(item)
+        return item if isinstance(item, np.memmap) else to_host(item)
     if isinstance(item, list | tuple | range) or np.isscalar(item):
         return _nested(item, where)
     if hasattr(item, "to_memory") and hasattr(item, "format"):
@@ -162,11 +174,24 @@ def as_source(item: Any, where: str) -> Source:
             raise TypeError(f"The tensor in {where} is sparse. Pass a SciPy sparse matrix instead.")
         return item.detach()
     if hasattr(item, "shape") and hasattr(item, "dtype"):
-        return item
+        for name in () if compat.is_array_api_obj(item) else _LABEL_ATTRIBUTES:
+            if hasattr(getattr(item, name, None), "__len__"):
+                raise TypeError(
+                    f"The {type(item).__name__} in {where} has labels ({name}) that xgcca cannot "
+                    "read. Convert it to pandas or xarray."
+                )
+        return map_rows(np.asarray, item, item.shape[1:]) if _gives_masks(item) else item
     raise TypeError(
         f"The {type(item).__name__} in {where} is not a supported block. Pass an array, a data "
         "frame (collect a lazy one first), an xarray DataArray or an AnnData object."
     )
+
+
+def _gives_masks(source: Any) -> bool:
+    """As netCDF variables and some Dask arrays do. Their gaps need a floating type."""
+    if compat.is_array_api_obj(source):
+        return np.ma.isMaskedArray(getattr(source, "_meta", None))
+    return len(source.shape) > 0 and np.ma.isMaskedArray(source[:0, ...])
 
 
 def _nested(item: Any, where: str) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from awkward_cases import (
+    MAKERS,
     arrays,
     correlation,
     every_estimator,
@@ -72,24 +73,28 @@ def test_settings_that_cannot_combine_are_refused(make, settings):
         make(**{"tau": 1.0} | settings).fit(arrays())
 
 
-@every_estimator
+OUT_OF_RANGE = [
+    ("n_components", 0),
+    ("n_components", 1.5),
+    ("missing", "ignore"),
+    ("dtype", "int32"),
+    ("backend", "jax"),
+]
+ITERATION_OUT_OF_RANGE = [("tol", -1.0), ("max_iter", 0), ("n_init", 0)]
+
+
 @pytest.mark.parametrize(
-    ("setting", "value"),
+    ("name", "setting", "value"),
     [
-        ("n_components", 0),
-        ("n_components", 1.5),
-        ("missing", "ignore"),
-        ("dtype", "int32"),
-        ("backend", "jax"),
-        ("tol", -1.0),
-        ("max_iter", 0),
-        ("n_init", 0),
+        (name, *fault)
+        for name in MAKERS
+        for fault in OUT_OF_RANGE + ITERATION_OUT_OF_RANGE * (name != "GCCA")
     ],
 )
-def test_a_common_setting_out_of_range_is_refused(make, setting, value):
-    model = make()
+def test_a_common_setting_out_of_range_is_refused(name, setting, value):
+    model = MAKERS[name]().set_params(**{setting: value})
     with pytest.raises((ValueError, TypeError), match=setting):
-        model.set_params(**{setting: value}).fit(arrays())
+        model.fit(arrays())
 
 
 @every_estimator

@@ -10,7 +10,7 @@ import pytest
 import xgcca
 
 API_PAGES = (Path(__file__).parents[2] / "docs" / "api").glob("*.md")
-SHAPE = re.compile(r"\bshape\b|\((n|p|H|J|p_\w+|\*\w+|\d+|(2 )?n_\w+)[,)]")
+SHAPE = re.compile(r"(\(|, )(n|p|H|J|p_\w+|\*\w+|\d+|(2 )?n_\w+)(,[^()]*)?\)")
 # These take and give no arrays.
 SHAPELESS = {"load", "save", "show_versions", "Smoothness", "Validation", "WeightDecay"}
 
@@ -46,6 +46,11 @@ def test_a_docstring_gives_shapes_and_an_example(name):
     prose, _, examples = text.partition("\nExamples\n--------\n")
     assert ">>>" in examples
     assert name in SHAPELESS or SHAPE.search(prose)
+
+
+def test_the_word_shape_is_no_shape():
+    assert not SHAPE.search("An array of the right shape (see above).")
+    assert SHAPE.search("An array of shape (n, p).")
 
 
 @each_name

@@ -76,3 +76,59 @@ def test_rows_absent_from_blocks_leave_orthonormal_variates_that_follow_the_trut
     assert_allclose(variates.T @ variates, np.eye(2), atol=1e-10)
     assert_allclose(variates.sum(axis=0), 0, atol=1e-10)
     assert np.cos(subspace_angles(variates, standardised(simulation.latent))).min() > 0.95
+
+
+def one_weak_factor(n, widths, seed=0):
+    rng = np.random.default_rng(seed)
+    factor = rng.standard_normal((n, 1))
+    noises = [3 * rng.standard_normal((n, width)) for width in widths]
+    return [factor * rng.standard_normal(noise.shape[1]) + noise for noise in noises], factor[:, 0]
+
+
+@pytest.mark.parametrize("widths", [(60, 60), (60, 60, 60), (400, 5), (2000, 300, 40)])
+def test_the_default_shrinks_where_ranks_force_a_perfect_correlation(widths, backend):
+    blocks, factor = one_weak_factor(100, widths)
+    model = xgcca.GCCA().fit([backend.asarray(block) for block in blocks])
+    ridges = [(1 + np.sqrt(width / 99)) ** 2 - 1 for width in widths]
+    kernels = [own @ own.T / 100 for own in map(standardised, blocks)]
+    terms = [
+        np.linalg.solve(kernel + ridge * np.eye(100), kernel)
+        for kernel, ridge in zip(kernels, ridges, strict=True)
+    ]
+    values, vectors = np.linalg.eigh(np.mean(terms, axis=0))
+    assert_allclose(to_host(model.eigenvalues_), values[:-3:-1])
+    assert_same_up_to_sign([to_host(model.variates_)], [vectors[:, :-3:-1]])
+    assert_allclose(model.tau_, [ridge / (1 + ridge) for ridge in ridges])
+    assert abs(np.corrcoef(vectors[:, -1], factor)[0, 1]) > 0.7
+    with pytest.raises(ValueError, match="With tau=0, a correlation of 1 is guaranteed"):
+        xgcca.GCCA(tau=0).fit(blocks)
+
+
+def test_the_default_goes_by_ranks_and_spares_other_blocks():
+    blocks, _ = one_weak_factor(100, (60, 60, 39))
+    assert np.sign(xgcca.GCCA().fit(blocks).tau_).tolist() == [1, 1, 0]
+    repeated = [np.tile(blocks[0], 3), blocks[2]]
+    assert xgcca.GCCA().fit(repeated).tau_ == [0, 0]
+    assert xgcca.GCCA(tau=[0.5, "auto", 0]).fit(blocks).tau_ == [0.5, 0, 0]
+
+
+def test_each_draw_decides_for_itself_whether_to_shrink():
+    blocks, _ = one_weak_factor(100, (40, 40))
+    weights = np.stack([np.ones(100), np.arange(100) < 70])
+    model = xgcca.GCCA(1)
+    scores = model._refit(model._read(blocks), weights).scores(model._read(blocks))
+    for member, shrinks in enumerate([False, True]):
+        alone = xgcca.GCCA(1).fit([block[weights[member] > 0] for block in blocks])
+        assert any(alone.tau_) == shrinks
+        assert_allclose(scores[0][member], alone.transform(blocks)[0], atol=1e-10)
+    refits = xgcca.GCCA(1, tau=0)._refit(model._read(blocks), weights)
+    assert refits.degenerate.tolist() == [False, True]
+
+
+def test_without_scaling_full_shrinkage_gives_principal_components_of_the_covariance():
+    blocks = [b * np.arange(1, 5) for b in planted(np.random.default_rng(3), 50, (4, 4))]
+    model = xgcca.GCCA(2, tau=1, scale=[False, True]).fit(blocks)
+    joined = np.hstack([blocks[0] - blocks[0].mean(axis=0), standardised(blocks[1])])
+    vectors, values, _ = np.linalg.svd(joined, full_matrices=False)
+    assert_allclose(model.eigenvalues_, values[:2] ** 2 / 100)
+    assert_same_up_to_sign([model.variates_], [vectors[:, :2]])

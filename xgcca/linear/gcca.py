@@ -1,11 +1,11 @@
 """Carroll's generalized canonical correlation analysis, in closed form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xgcca.core.block_weights import block_shares
-from xgcca.core.checks import as_list, number_within, whole_number
+from xgcca.core.checks import as_list, number_within, one_of, whole_number
 from xgcca.core.replicates import Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
@@ -18,21 +18,17 @@ from xgcca.linear.shared import (
     has_constant_columns,
     listed,
     prepared_for_fit,
-    refuse_saturated,
     rows_of,
     scores_of,
     solving,
 )
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
-from xgcca.solvers.linear.carroll import (
-    CarrollFit,
-    carroll,
-    whitened_blocks,
-)
+from xgcca.solvers.linear.carroll import CarrollFit, carroll
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.routes import prepare
+from xgcca.solvers.linear.saturation import Taus
 from xgcca_backends import Array, namespace, read
 
 
@@ -50,27 +46,35 @@ class CarrollSolution:
     """(H,), and `turn` (H, H): from the weighted mean of the blocks' scores to the variates."""
     turn: Array
     scatter: Scatter | None = None
+    taus: tuple[float, ...] | None = None
+    """As used. Files from before it was kept have None."""
 
 
 class _Plan(NamedTuple):
     data: Dataset
     """With indicators."""
     n_components: int
-    taus: list[tuple[float, ...]]
+    taus: Taus
+    scales: list[bool]
     block_weights: tuple[float, ...]
 
     @property
     def scalings(self) -> list[Scaling]:
         gaps = self.data.gaps or [False] * len(self.taus)
         return [
-            Scaling(block.shape, has_gaps=has_gaps, least_tau=min(tau))
-            for block, has_gaps, tau in zip(self.data.schema.blocks, gaps, self.taus, strict=True)
+            Scaling(
+                block.shape,
+                "cells" if scale else None,
+                has_gaps=has_gaps,
+                least_tau=min(tau or 0.0 for tau in taus),
+            )
+            for block, scale, has_gaps, taus in zip(
+                self.data.schema.blocks, self.scales, gaps, self.taus, strict=True
+            )
         ]
 
     def solve(self, prepared: Prepared) -> CarrollFit:
-        return carroll(
-            prepared, whitened_blocks(prepared, self.taus), self.block_weights, self.n_components
-        )
+        return carroll(prepared, self.taus, self.block_weights, self.n_components)
 
 
 class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution]):
@@ -78,14 +82,17 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     The common variates are the leading eigenvectors of the weighted mean of the blocks'
     projectors. Two blocks give CCA, blocks of one variable PCA, and blocks of one nominal column
-    multiple correspondence analysis. Columns are standardised first.
+    multiple correspondence analysis.
 
     Parameters
     ----------
     n_components : int, default=2
-    tau : float, or one per block, default=0.0
-        From 0 to 1: shrinks each block's correlation matrix toward the identity. A block with
-        as many variables as rows needs it.
+    tau : float or "auto", per block, default="auto"
+        From 0 to 1: shrinks each block's covariance matrix toward the identity. "auto" is 0,
+        except in blocks with so many variables for their rows that a correlation of 1 would be
+        guaranteed. There, a `tau` of 0 is refused.
+    scale : bool, per block, default=True
+        Give each variable unit variance. It changes the variates only where `tau` is above 0.
     block_weights : one number per block, optional
         Not negative; only their ratios matter.
     levels : "numeric", "nominal" or "ordinal", per block or column, optional
@@ -106,7 +113,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     scores_ : per block, (n, n_components)
         Each block's best approximation of the variates.
     weights_, loadings_ : per block, (p, n_components)
-    block_weights_, mean_, scale_
+    tau_, block_weights_, mean_, scale_
 
     Examples
     --------
@@ -123,7 +130,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         self,
         n_components: int = 2,
         *,
-        tau: Any = 0.0,
+        tau: Any = "auto",
+        scale: Any = True,
         block_weights: Any = None,
         levels: Any = None,
         adjust: Any = True,
@@ -133,6 +141,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     ) -> None:
         self.n_components = n_components
         self.tau = tau
+        self.scale = scale
         self.block_weights = block_weights
         self.levels = levels
         self.adjust = adjust
@@ -148,17 +157,17 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
                 "give each variable as a block, or use RGCCA.from_method('pca')."
             )
 
-        def numbers(name: str, default: float, *limits: float) -> list[float]:
-            values = per_block(as_list(getattr(self, name)), schema, name, default)
-            return [
-                number_within(v, f"{name} for {describe(schema, j)}", *limits)
-                for j, v in enumerate(values)
-            ]
+        def each(name: str, default: Any) -> Iterator[tuple[Any, str]]:
+            for j, value in enumerate(
+                per_block(as_list(getattr(self, name)), schema, name, default)
+            ):
+                yield value, f"{name} for {describe(schema, j)}"
 
         return _Plan(
             with_indicators(data),
             whole_number(self.n_components, "n_components"),
-            [(tau,) for tau in numbers("tau", 0.0, 0, 1)],
+            [(_tau(value, what),) for value, what in each("tau", "auto")],
+            [bool(one_of(value, what, (True, False))) for value, what in each("scale", True)],
             block_shares(self.block_weights, schema),
         )
 
@@ -169,21 +178,19 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         with solving(data):
             prepared = prepared_for_fit(data, plan.scalings, scatter)
             result = plan.solve(prepared)
-        free_rows = [operator.free_rows[0, :] for operator in prepared.operators]
-        ranks, limits = read(xp.stack([xp.concat(result.block_ranks), xp.concat(free_rows)]))
-        for j, tau in enumerate(plan.taus):
-            if tau == (0.0,):
-                refuse_saturated(data, j, ranks[j], limits[j])
-        if (rank := int(read(result.rank)[0])) < plan.n_components:
+        found = result.found
+        ranks = [int(read(rank)[0]) for rank in found.block_ranks]
+        _refuse_forced(result, prepared, data)
+        if (rank := int(read(found.rank)[0])) < plan.n_components:
             raise ValueError(
                 f"n_components is {plan.n_components}, but all the blocks together have rank "
                 f"{rank}: a further component would be rounding noise. Ask for fewer."
             )
-        if read(result.is_unrelated)[0]:
+        if read(found.is_unrelated)[0]:
             warn("The blocks are exactly uncorrelated, so the variates are arbitrary.")
         scores = [own[0, ...] for own in scores_of(result.score_map, data)]
         mean = common_variates(scores, data.present, plan.block_weights)
-        eigenvalues = result.eigenvalues[0, :]
+        eigenvalues = found.eigenvalues[0, :]
         if scatter is None and rows_of(data).present is not None:
             centre, turn = orthonormaliser(mean, data.weights)
         else:
@@ -193,12 +200,13 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             backend.asarray((mean - centre) @ turn, data.dtype),
             result.score_map,
             eigenvalues,
-            tuple(result.loadings(prepared)),
+            result.loadings,
             plan.block_weights,
-            tuple(map(int, ranks)),
+            tuple(ranks),
             centre,
             turn,
             scatter,
+            tuple(tau for (tau,) in result.shrinkage.taus),
         )
 
     def _variates(self, data: Dataset) -> Array:
@@ -227,29 +235,35 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             prepared = prepare(rows_of(plan.data, row_weights), plan.scalings)
             result = plan.solve(prepared)
         observed = self._solution.score_map if self.__sklearn_is_fitted__() else None
-        degenerate = has_constant_columns(prepared, observed) | (result.rank < plan.n_components)
+        degenerate = has_constant_columns(prepared, observed) | (
+            result.found.rank < plan.n_components
+        )
+        if (is_forced := result.shrinkage.is_forced) is not None:
+            degenerate = degenerate | xp.any(is_forced, axis=1)
 
         def estimates() -> dict[str, list[Array | None]]:
             return {
                 "weights": [block.weights.mT for block in result.score_map.blocks],
-                "loadings": [own.mT for own in result.loadings(prepared)],
+                "loadings": [own.mT for own in result.loadings],
             }
 
         return Replicates(
             batch_scorer(result.score_map, members),
             estimates,
             backend.full((members,), True, xp.bool),
-            degenerate,
+            xp.broadcast_to(degenerate, (members,)),
         )
 
     def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
         plan = self._plan(data)
-        return permuted.eigenvalues(
-            plan.data, plan.scalings, plan.taus, plan.block_weights, plan.n_components
-        )
+        with solving(plan.data):
+            taus, gains, _ = plan.solve(prepare(rows_of(plan.data), plan.scalings)).shrinkage
+        weights = [w * gain for w, (gain,) in zip(plan.block_weights, gains, strict=True)]
+        return permuted.eigenvalues(plan.data, plan.scalings, taus, weights, plan.n_components)
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
+        taus = solution.taus or ()
 
         def explained(loadings: Array) -> Array:
             return namespace(loadings).mean(loadings[0, ...] ** 2, axis=1)
@@ -257,6 +271,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         return [
             ("eigenvalues", listed(solution.eigenvalues, ".4g")),
             ("explained variance", *(listed(explained(own), ".1%") for own in solution.loadings)),
+            *([("tau", *(f"{tau:.3g}" for tau in taus))] if any(taus) else []),
             ("rank", *map(str, solution.block_ranks)),
             *self._constant_column_facts(),
             ("weight", *(f"{weight:.3g}" for weight in solution.block_weights)),
@@ -272,8 +287,14 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     @property
     def eigenvalues_(self) -> Array:
-        """(n_components,): of the mean projector. With τ = 0 they lie between 0 and 1."""
+        """(n_components,): of the mean projector. They lie between 0 and 1 unless τ is given."""
         return self._plain(self._solution.eigenvalues)
+
+    @property
+    def tau_(self) -> Any:
+        """Per block, τ as used."""
+        given = per_block(as_list(self.tau), self._schema, "tau", 0.0)
+        return self._per_block(self._solution.taus or given)
 
     @property
     def block_weights_(self) -> Any:
@@ -283,10 +304,30 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     @property
     def weights_(self) -> Any:
-        """Per block, (p, n_components): from the standardised block to its scores."""
+        """Per block, (p, n_components): from the preprocessed block to its scores."""
         return self._labelled([block.weights for block in self._solution.score_map.blocks])
 
     @property
     def loadings_(self) -> Any:
         """Per block, (p, n_components): the correlations of its variables with the variates."""
         return self._labelled(self._solution.loadings)
+
+
+def _tau(value: Any, what: str) -> float | None:
+    if isinstance(value, str) and value == "auto":
+        return None
+    return number_within(value, f"{what}, unless 'auto',", 0, 1)
+
+
+def _refuse_forced(result: CarrollFit, prepared: Prepared, data: Dataset) -> None:
+    is_forced = result.shrinkage.is_forced
+    if forced := [] if is_forced is None else [j for j, f in enumerate(read(is_forced)[0]) if f]:
+        free = max(read(prepared.operators[j].free_rows)[0][0] for j in forced)
+        ranks = (
+            f"{describe(data.schema, j)} has rank {min(read(result.found.block_ranks[j])[0], free):.0f}"
+            for j in forced
+        )
+        raise ValueError(
+            f"With tau=0, a correlation of 1 is guaranteed, because {' and '.join(ranks)} on "
+            f"{free + 1:.0f} rows. Set tau above 0, or leave it 'auto'."
+        )

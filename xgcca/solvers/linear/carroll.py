@@ -12,31 +12,38 @@ from xgcca.solvers.core.integrator import integrate
 from xgcca.solvers.core.signs import upright
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
 from xgcca.solvers.linear.data.preprocessing import Prepared
-from xgcca.solvers.linear.data.spectrum import spectrum
+from xgcca.solvers.linear.data.spectrum import Spectrum, spectrum
+from xgcca.solvers.linear.saturation import Shrinkage, Taus, shrinkage
 from xgcca.solvers.linear.updates.matrix import Whitened
 from xgcca_backends import Array, backend_of, gram, namespace
 
 
 @dataclass(frozen=True)
-class CarrollFit:
+class Variates:
+    """The solution on some operators, with its signs still open."""
+
     eigenvalues: Array
     """(B, H)."""
     variates: Array
     """(B, H, m), orthonormal."""
-    score_map: ScoreMap
-    """To each block's best approximation of variates with F'F = I over the rows."""
+    weights: tuple[Array, ...]
+    """(B, H, p) per block: to its best approximation of the variates."""
     rank: Array
     """(B,): of all the blocks together, up to H."""
-    block_ranks: tuple[Array, ...]
+    block_ranks: tuple[Array | None, ...]
+    """(B,) per block, where the solver had to find it."""
     is_unrelated: Array
     """(B,): the blocks' first scores are exactly uncorrelated."""
 
-    def loadings(self, prepared: Prepared) -> list[Array]:
-        """(B, H, p) per block."""
-        return [
-            operator.back(self.variates) * reciprocal(operator.deviation)[:, None, :]
-            for operator in prepared.operators
-        ]
+
+@dataclass(frozen=True)
+class CarrollFit:
+    found: Variates
+    shrinkage: Shrinkage
+    score_map: ScoreMap
+    """To each block's best approximation of variates with F'F = I over the rows."""
+    loadings: tuple[Array, ...]
+    """(B, H, p) per block."""
 
 
 def whitened_blocks(prepared: Prepared, taus: Sequence[tuple[float, ...]]) -> list[Whitened]:
@@ -51,35 +58,66 @@ def whitened_blocks(prepared: Prepared, taus: Sequence[tuple[float, ...]]) -> li
 
 
 def carroll(
-    prepared: Prepared, blocks: list[Whitened], block_weights: Sequence[float], n_components: int
+    prepared: Prepared, taus: Taus, block_weights: Sequence[float], n_components: int
 ) -> CarrollFit:
     """`block_weights` sum to 1."""
-    xp = namespace(blocks[0].tau)
-    eigenvalues, variates, rank = leading_variates(
-        [b.basis.matrix() for b in blocks], block_weights, n_components
+    operators = prepared.operators
+    at_most = shrinkage(operators, taus, block_weights)
+    spectra = [
+        spectrum(operator, min(tau or 0.0 for tau in given), unit_free=max(own) == 0)
+        for operator, given, own in zip(operators, taus, at_most.taus, strict=True)
+    ]
+    chosen = at_most
+    if at_most.is_forced is not None:
+        chosen = shrinkage(operators, taus, block_weights, [own.rank for own in spectra])
+    found = variates_of(spectra, chosen, block_weights, n_components)
+    return signed(found, chosen, prepared)
+
+
+def variates_of(
+    spectra: Sequence[Spectrum],
+    chosen: Shrinkage,
+    block_weights: Sequence[float],
+    n_components: int,
+) -> Variates:
+    backend = backend_of(spectra[0].values)
+    xp = backend.xp
+    taus, gains = (
+        [backend.asarray(v, "float64")[:, None, None] for v in own] for own in chosen[:2]
     )
-    coordinates = [block.basis.project(variates) for block in blocks]
-    weights = [block.weights((own,)) for block, own in zip(blocks, coordinates, strict=True)]
-    firsts = join(
-        [b.basis.combine(own[:, :1, :]) for b, own in zip(blocks, coordinates, strict=True)],
-        axis=1,
-    )
+    blocks = list(map(Whitened.of, spectra, taus))
+    bases = [
+        block.basis.matrix() if set(own) == {1.0} else block.basis.matrix() * xp.sqrt(gain)
+        for block, gain, own in zip(blocks, gains, chosen.gains, strict=True)
+    ]
+    eigenvalues, variates, rank = leading_variates(bases, block_weights, n_components)
+    coordinates = [gain * b.basis.project(variates) for b, gain in zip(blocks, gains, strict=True)]
+    pairs = list(zip(blocks, coordinates, strict=True))
+    firsts = join([block.basis.combine(own[:, :1, :]) for block, own in pairs], axis=1)
     products = xp.abs(firsts @ firsts.mT)
-    is_unrelated = xp.sum(products, axis=(1, 2)) <= (1 + 1e-13) * xp.linalg.trace(products)
+    return Variates(
+        eigenvalues,
+        variates,
+        tuple(block.weights((own,)) for block, own in pairs),
+        rank,
+        tuple(own.rank for own in spectra),
+        xp.sum(products, axis=(1, 2)) <= (1 + 1e-13) * xp.linalg.trace(products),
+    )
+
+
+def signed(found: Variates, chosen: Shrinkage, prepared: Prepared) -> CarrollFit:
     loadings = [
-        op.back(variates) * reciprocal(op.deviation)[:, None, :] for op in prepared.operators
+        operator.back(found.variates) * reciprocal(operator.deviation)[:, None, :]
+        for operator in prepared.operators
     ]
     sign = upright(join(loadings, axis=-1))
     maps = []
     for own, standardiser, divisor in zip(
-        weights, prepared.standardisers, prepared.divisors, strict=True
+        found.weights, prepared.standardisers, prepared.divisors, strict=True
     ):
-        own = sign * own / xp.sqrt(divisor)[:, :, None]
+        own = sign * own / namespace(own).sqrt(divisor)[:, :, None]
         maps.append(BlockMap(standardiser, own, own))
-    ranks = tuple(block.spectrum.rank for block in blocks)
-    return CarrollFit(
-        eigenvalues, sign * variates, ScoreMap(tuple(maps)), rank, ranks, is_unrelated
-    )
+    return CarrollFit(found, chosen, ScoreMap(tuple(maps)), tuple(sign * own for own in loadings))
 
 
 def leading_variates(

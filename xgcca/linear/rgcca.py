@@ -1,7 +1,6 @@
 """Regularized generalized canonical correlation analysis."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from xgcca.inputs import Dataset, with_indicators
 from xgcca.inputs.categories import n_nominal_levels
 from xgcca.inputs.dataset import Missing
 from xgcca.linear import permuted, refits
-from xgcca.linear.methods import SECOND_IS_RESPONSE, named_method
+from xgcca.linear.methods import SECOND_IS_RESPONSE, method_settings
 from xgcca.linear.settings import Plan, plan
 from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, rows_of, solving
 from xgcca.linear.solution import BlockSolution, LinearSolution, solution_of
@@ -26,14 +25,16 @@ class RGCCA(LinearEstimator[LinearSolution]):
 
     Each component maximises Σ c_jk g(cov(X_j a_j, X_k a_k)) subject to
     τ_j ‖a_j‖² + (1 − τ_j) var(X_j a_j) = 1. A per-block setting is one value, a list in block
-    order, or a dict by name.
+    order, or a dict by name. In a dict, a list gives `tau`, `sparsity` or `n_nonzero` one value
+    for each component.
 
     Parameters
     ----------
     n_components : int, or one per block, default=1
-    connection : array-like of shape (J, J), frame, dict of dicts, "pairs" or "all", optional
+    connection : array-like of shape (J, J), frame, dict of dicts, float, "pairs" or "all", optional
         Symmetric and non-negative. By default all pairs, or every block with the response or
-        the superblock. "all" also connects each block with itself.
+        the superblock. "all" also connects each block with itself. A number links every pair.
+        A response that the number or the matrix leaves out is linked to each block with weight 1.
     tau : float or "optimal", per block or as [component][block], default=1.0
         From 0 (correlations) to 1 (covariances). "optimal" is Schäfer and Strimmer's estimate.
         One value does not reach a superblock, whose τ is 1, or classes, whose τ is 0.
@@ -64,7 +65,8 @@ class RGCCA(LinearEstimator[LinearSolution]):
     max_iter : int, default=1000
         Sweeps for each component.
     n_init : int, optional
-        Starts, run as one batch. By default 4 for a sparse fit, else 1.
+        Starts, run as one batch; at most 10,000. By default several where the criterion has local
+        optima, as for sparse weights, and else 1.
     random_state : int or NumPy generator, optional
         For the starts. None gives the same fit every time.
     verbose : bool, default=False
@@ -148,13 +150,14 @@ class RGCCA(LinearEstimator[LinearSolution]):
 
     @classmethod
     def from_method(cls, name: str, **arguments: Any) -> Self:
-        """One of the 35 named methods, such as "pls", "mfa" or "sumcor".
+        """One of the 36 named methods, such as "pls", "mfa" or "diablo".
 
         Parameters
         ----------
         name : str
         **arguments
             Any settings that the method does not fix. Changing one that it fixes is an error.
+            `design` is mixOmics' name for `connection`; for "diablo" it is 0.1 by default.
 
         Returns
         -------
@@ -167,8 +170,7 @@ class RGCCA(LinearEstimator[LinearSolution]):
         >>> xgcca.RGCCA.from_method("mfa", n_components=2).scale_block
         'lambda1'
         """
-        settings: dict[str, Any] = named_method(name, arguments).fixed | arguments
-        return cls(**deepcopy(settings), method=name)
+        return cls(**method_settings(name, arguments), method=name)
 
     def _plan(self, data: Dataset, scatter: Scatter | None = None) -> tuple[Dataset, Plan]:
         """The data with indicators, and what to solve on them."""

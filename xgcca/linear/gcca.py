@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xgcca.core.block_weights import block_shares
@@ -12,6 +13,7 @@ from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.messages import warn
 from xgcca.linear import permuted
+from xgcca.linear.refits import Estimates
 from xgcca.linear.shared import (
     LinearEstimator,
     batch_scorer,
@@ -218,6 +220,9 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         mean = common_variates(scores, data.present, solution.block_weights)
         return move((mean - move(solution.centre)) @ move(solution.turn), data.dtype)
 
+    def _estimates(self, data: Dataset) -> Estimates:
+        return _estimates(self._solution.score_map, self._solution.loadings)
+
     def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
         return self._replicates(self._plan(data), row_weights, row_weights.shape[0])
 
@@ -240,16 +245,9 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         )
         if (is_forced := result.shrinkage.is_forced) is not None:
             degenerate = degenerate | xp.any(is_forced, axis=1)
-
-        def estimates() -> dict[str, list[Array | None]]:
-            return {
-                "weights": [block.weights.mT for block in result.score_map.blocks],
-                "loadings": [own.mT for own in result.loadings],
-            }
-
         return Replicates(
             batch_scorer(result.score_map, members),
-            estimates,
+            partial(_estimates, result.score_map, result.loadings),
             backend.full((members,), True, xp.bool),
             xp.broadcast_to(degenerate, (members,)),
         )
@@ -313,6 +311,13 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         return self._labelled(self._solution.loadings)
 
 
+def _estimates(score_map: ScoreMap, loadings: Sequence[Array]) -> Estimates:
+    return {
+        "weights": [block.weights.mT for block in score_map.blocks],
+        "loadings": [own.mT for own in loadings],
+    }
+
+
 def _tau(value: Any, what: str) -> float | None:
     if isinstance(value, str) and value == "auto":
         return None
@@ -323,11 +328,9 @@ def _refuse_forced(result: CarrollFit, prepared: Prepared, data: Dataset) -> Non
     is_forced = result.shrinkage.is_forced
     if forced := [] if is_forced is None else [j for j, f in enumerate(read(is_forced)[0]) if f]:
         free = max(read(prepared.operators[j].free_rows)[0][0] for j in forced)
-        ranks = (
-            f"{describe(data.schema, j)} has rank {min(read(result.found.block_ranks[j])[0], free):.0f}"
-            for j in forced
-        )
+        ranks = {j: min(read(result.found.block_ranks[j])[0], free) for j in forced}
+        facts = (f"{describe(data.schema, j)} has rank {rank:.0f}" for j, rank in ranks.items())
         raise ValueError(
-            f"With tau=0, a correlation of 1 is guaranteed, because {' and '.join(ranks)} on "
+            f"With tau=0, a correlation of 1 is guaranteed, because {' and '.join(facts)} on "
             f"{free + 1:.0f} rows. Set tau above 0, or leave it 'auto'."
         )

@@ -1,6 +1,8 @@
 """Many fits of RGCCA or MGCCA as one batch: reweighted rows, candidate settings, permutations."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 from xgcca.core.replicates import Replicates
 from xgcca.inputs import Dataset
@@ -11,10 +13,11 @@ from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.linear.components.deflation import RowView
 from xgcca.solvers.linear.components.fit import LinearFit, fit
 from xgcca.solvers.linear.components.scoring import ScoreMap
-from xgcca.solvers.linear.data.operators import KERNEL_ROWS
 from xgcca.solvers.linear.data.preprocessing import Prepared, prepare_rows
 from xgcca.solvers.linear.routes import prepare
-from xgcca_backends import Array, is_resident, namespace, take_rows, to_host
+from xgcca_backends import Array, namespace
+
+Estimates: TypeAlias = dict[str, list[Array | None]]
 
 
 def row_view(rows: WeightedRows, prepared: Prepared, plan: Plan) -> RowView | None:
@@ -36,7 +39,7 @@ def reweighted(data: Dataset, plan: Plan, weights: Array, observed: ScoreMap | N
 
 def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     """The rows are reduced once. Candidates of one structure then form a batch."""
-    rows, groups = _counted_only(rows_of(data, weights[None, :])), dict[object, list[int]]()
+    rows, groups = rows_of(data, weights[None, :]), dict[object, list[int]]()
     for index, plan in enumerate(plans):
         groups.setdefault(structure(plan), []).append(index)
     scalings = [
@@ -57,7 +60,7 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     def ordered(arrays: tuple[Array, ...] | list[Array]) -> Array:
         return None if arrays[0] is None else xp.take(xp.concat(arrays), order, axis=0)
 
-    def estimates() -> dict[str, list[Array | None]]:
+    def estimates() -> Estimates:
         each = [part.estimates() for part in parts]
         return {
             name: list(map(ordered, zip(*(e[name] for e in each), strict=True))) for name in each[0]
@@ -68,23 +71,6 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
         estimates,
         ordered([part.converged for part in parts]),
         ordered([part.degenerate for part in parts]),
-    )
-
-
-def _counted_only(rows: WeightedRows) -> WeightedRows:
-    """A fold of short blocks is worth a copy: their cost grows faster than their rows."""
-    backend = rows.backend
-    in_memory = all(is_resident(source, backend) for source in rows.sources)
-    if (
-        not in_memory
-        or rows.present is not None
-        or rows.n_rows > min(sum(rows.widths), KERNEL_ROWS)
-    ):
-        return rows
-    kept = to_host(rows.weights)[0].nonzero()[0]
-    return rows._replace(
-        sources=[take_rows(source, kept, backend) for source in rows.sources],
-        weights=backend.xp.take(rows.weights, backend.asarray(kept), axis=1),
     )
 
 
@@ -115,26 +101,35 @@ def _replicates(
 
 def _estimates(
     result: LinearFit, prepared: Prepared, plan: Plan, roots: Array | None, members: int
-) -> dict[str, list[Array | None]]:
-    xp = namespace(result.criterion)
+) -> Estimates:
+    shares = explained_by_block(result, prepared, plan, roots)
+    parts = [
+        (block.weights, share.loadings, share.share, block.factors)
+        for block, share in zip(result.blocks, shares, strict=True)
+    ]
+    return estimates_of(parts, plan, members)
+
+
+def estimates_of(
+    blocks: Sequence[tuple[Array, Array, Array, tuple[Array, ...] | None]], plan: Plan, members: int
+) -> Estimates:
+    """From each block's weights, loadings, explained shares and factors."""
+    xp = namespace(blocks[0][0])
 
     def components_last(values: Array, *shape: int) -> Array:
         values = xp.reshape(xp.moveaxis(values, 1, -1), (values.shape[0], *shape, values.shape[1]))
         return xp.broadcast_to(values, (members, *values.shape[1:]))
 
-    shares = explained_by_block(result, prepared, plan, roots)
-    estimates: dict[str, list[Array | None]] = {
-        "weights": [],
-        "loadings": [],
-        "explained_variance": [],
-    }
-    for j, (block, schema) in enumerate(zip(result.blocks, plan.blocks, strict=True)):
+    estimates: Estimates = {"weights": [], "loadings": [], "explained_variance": []}
+    for j, ((weights, loadings, share, factors), schema) in enumerate(
+        zip(blocks, plan.blocks, strict=True)
+    ):
         count, rank = plan.problem.n_components[j], plan.problem.specs[0][j].rank
-        estimates["weights"].append(components_last(block.weights[:, :count, :], *schema.shape))
-        estimates["loadings"].append(components_last(shares[j].loadings, *schema.shape))
-        estimates["explained_variance"].append(components_last(shares[j].share))
+        estimates["weights"].append(components_last(weights[:, :count, :], *schema.shape))
+        estimates["loadings"].append(components_last(loadings, *schema.shape))
+        estimates["explained_variance"].append(components_last(share))
         if len(schema.shape) > 1:
-            for mode, factor in enumerate(mode_factors(block.factors, block.weights, schema)[0]):
+            for mode, factor in enumerate(mode_factors(factors, weights, schema)[0]):
                 size = factor.shape[-1]
                 terms = xp.reshape(
                     factor[:, : count * rank, :], (factor.shape[0], count, rank, size)

@@ -199,6 +199,13 @@ class RGCCA(LinearEstimator[LinearSolution]):
             result = fit(prepared, plan.problem, view, _report if self.verbose else None)
             return solution_of(result, prepared, plan, data, scatter)
 
+    def _estimates(self, data: Dataset) -> refits.Estimates:
+        blocks = [
+            (weights, block.loadings, block.explained[None, :], block.factors)
+            for weights, block in zip(self._all_weights(), self._solution.blocks, strict=True)
+        ]
+        return refits.estimates_of(blocks, self._plan(data)[1], 1)
+
     def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
         observed = self._solution.score_map if self.__sklearn_is_fitted__() else None
         return refits.reweighted(*self._plan(data), row_weights, observed)

@@ -101,6 +101,7 @@ def assemble(
         backend.asarray(shares[None] / shares.sum()),
         backend,
         data.dtype if all_patterns(architecture) is None else "float64",
+        data.present is not None,
     )
     rows = replace(rows, sources=tuple(rows.sources[block] for block in order))
     if rows.present is not None:

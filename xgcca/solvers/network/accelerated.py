@@ -13,7 +13,8 @@ from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.curvature import Inverse, inverse_curvature
 from xgcca.solvers.network.descent import Progress, Stop, descend
 from xgcca.solvers.network.modules import flatten
-from xgcca.solvers.network.objective import Network, Objective, gradients, solve_heads
+from xgcca.solvers.network.objective import Network, Objective, gradients
+from xgcca.solvers.network.tracking import follow_heads
 from xgcca_backends import Array, inverse, namespace
 
 # Curvature changes fast in a network: a short memory and frequent refreshes measured best.
@@ -54,8 +55,10 @@ def _by_group(problem: Objective, vector: Array) -> list[Array]:
     return parts
 
 
-def _evaluate(problem: Objective, parameters: Sequence[Array]) -> tuple[Network, Array]:
-    network = solve_heads(problem, parameters)
+def _evaluate(
+    problem: Objective, parameters: Sequence[Array], near: Network | None
+) -> tuple[Network, Array]:
+    network = follow_heads(problem, parameters, near)
     parts = zip(problem.shares, gradients(problem, network), strict=True)
     return network, flatten([shares[..., None] * gradient for shares, gradient in parts])
 
@@ -113,7 +116,7 @@ def _step(problem: Objective, search: Search, iteration: int) -> Search:
         search = replace(search, inverses=inverses)
     step = -search.length[:, None] * _direction(problem, search)
     moves = zip(search.network.parameters, _by_group(problem, step), strict=True)
-    trial, gradient = _evaluate(problem, [values + move for values, move in moves])
+    trial, gradient = _evaluate(problem, [values + move for values, move in moves], search.network)
     accepted = trial.loss < search.loss
     change, informative = _gradient_change(search, step, gradient)
     informative &= accepted[:, None]
@@ -136,16 +139,19 @@ def _step(problem: Objective, search: Search, iteration: int) -> Search:
 
 
 def accelerate(
-    problem: Objective, start: Sequence[Array] | Search, stop: Stop
+    problem: Objective, start: Sequence[Array] | Search, stop: Stop, near: Network | None = None
 ) -> tuple[Search, Progress]:
-    """Minimise from parameters, or from where a search on other rows or penalties stopped."""
+    """Minimise from parameters, or from where a search on other rows or penalties stopped.
+
+    `near` is a network with like variates, from which Step 2 may start.
+    """
     backend = problem.layout.backend
     n_members = len(stop.budgets)
     if isinstance(start, Search):
-        network, gradient = _evaluate(problem, start.network.parameters)
+        network, gradient = _evaluate(problem, start.network.parameters, start.network)
         memory, damping = (start.steps, start.changes), start.damping
     else:
-        network, gradient = _evaluate(problem, start)
+        network, gradient = _evaluate(problem, start, near)
         memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
         damping = backend.full((n_members,), _FIRST_DAMPING)
     search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())

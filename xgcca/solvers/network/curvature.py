@@ -95,16 +95,43 @@ def inverse_curvature(
     return ExactInverse(inverse(hidden + shift * backend.eye(group.n_parameters)))
 
 
-def _factors(piece: Piece, index: int, parameters: Array) -> Sums:
-    """E ss' of each layer, then E xx' of each layer that is narrow enough."""
+def _slope_moments(piece: Piece, index: int, parameters: Array) -> Sums:
+    """E ss' of each layer."""
     xp, group = piece.layout.backend.xp, piece.layout.groups[index]
     activations = piece.run(index, parameters)[1]
     slopes = [
         times_slope(group, depth, xp.ones_like(values), values)[..., :-1, :]
         for depth, values in enumerate(activations[1:])
     ]
-    narrow = [x for x in activations[:-1] if x.shape[-2] <= _FULL_FACTOR]
-    return tuple(inner_products(weighted(piece, index, v), v) for v in (*slopes, *narrow))
+    return tuple(_second_moments(piece, index, values) for values in slopes)
+
+
+def _second_moments(piece: Piece, index: int, values: Array) -> Array:
+    return inner_products(weighted(piece, index, values), values)
+
+
+def _input_spectrum(
+    problem: Objective, index: int, parameters: Array, layer: int, level: Array
+) -> Sums:
+    """Of E xx' of a layer's inputs, with a form on its weights if it has one."""
+    probe, form = problem.probe, None if layer else problem.penalties[index].first
+    is_fixed = layer == 0 and form is None
+    if is_fixed and index in probe.memo:
+        return probe.memo[index]
+
+    def inputs(piece: Piece) -> Array:
+        return piece.run(index, parameters)[1][layer] if layer else piece.inputs[index]
+
+    if problem.layout.groups[index].sizes[layer] >= _FULL_FACTOR:
+        spectrum = _leading_directions(inputs(probe.piece))
+    else:
+        (factor,) = probe.mean(
+            lambda piece: (_second_moments(piece, index, inputs(piece)),), parameters.shape[0]
+        )
+        spectrum = eigh(factor if form is None else factor + form / level)
+    if is_fixed:
+        probe.memo[index] = spectrum
+    return spectrum
 
 
 def _leading_directions(inputs: Array) -> tuple[Array, Array]:
@@ -123,26 +150,18 @@ def _kronecker_inverse(
     group, penalty = problem.layout.groups[index], problem.penalties[index]
     n_members, depth = parameters.shape[0], len(group.transfers)
     factors = list(
-        problem.probe.mean(partial(_factors, index=index, parameters=parameters), n_members)
+        problem.probe.mean(partial(_slope_moments, index=index, parameters=parameters), n_members)
     )
     onward = [*group.split(group.weights(parameters))[1:], head]
     for layer in reversed(range(depth)):
         weights = onward[layer][..., :-1]
         weighed = weights if layer == depth - 1 else factors[layer + 1] @ weights
         factors[layer] = factors[layer] * (weights.mT @ weighed)
-    narrow = iter(factors[depth:])
     units, inputs, scales = [], [], []
     for layer, decay in enumerate(group.split(penalty.decay)):
         unit_values, unit_vectors = eigh(factors[layer])
         level = xp.mean(unit_values, axis=-1)[..., None, None] + _LEAST_CURVATURE
-        if decay.shape[-1] > _FULL_FACTOR:
-            values, vectors = _leading_directions(
-                problem.probe.piece.run(index, parameters)[1][layer]
-            )
-        elif layer == 0 and penalty.first is not None:
-            values, vectors = eigh(next(narrow) + penalty.first / level)
-        else:
-            values, vectors = eigh(next(narrow))
+        values, vectors = _input_spectrum(problem, index, parameters, layer, level)
         values = xp.concat([values, xp.ones_like(values[..., :1])], axis=-1)
         shift = decay[..., :1, :1] + damping[:, None, None, None] * level
         units.append(unit_vectors)

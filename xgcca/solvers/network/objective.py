@@ -74,6 +74,19 @@ class Objective:
         """ω per group, (B, M)."""
         return [self.layout.shares[:, group.span] for group in self.layout.groups]
 
+    @cached_property
+    def unit_shares(self) -> Array:
+        """ω of each unit of the last layers, (B, Σ h)."""
+        xp = self.layout.backend.xp
+        pairs = zip(self.shares, self.layout.groups, strict=True)
+        parts = [xp.broadcast_to(s[..., None, None], (*s.shape, g.sizes[-1], 1)) for s, g in pairs]
+        return stack_modules(parts)[..., 0]
+
+    @cached_property
+    def identity(self) -> Array:
+        """(H, H)."""
+        return self.layout.backend.eye(self.n_components)
+
     def weighted_sum(self, values: Sequence[Array]) -> Array:
         """Σ ω_k value_k, from (B, M) per group to (B,)."""
         xp = self.layout.backend.xp
@@ -91,8 +104,11 @@ class Network:
     """(B, M, H, h + 1)."""
     mixing: Array
     """(B, H, H): the variates are this times the consensus."""
-    offsets: tuple[Array, ...]
-    """(B, M, H, 1): the variates' mean over a module's own rows, which it is not asked to fit."""
+    offsets: tuple[Array | None, ...]
+    """(B, M, H, 1): the variates' mean over a module's own rows, which it is not asked to fit.
+
+    None where no block lacks a row.
+    """
     loss: Array
     """(B,)."""
 
@@ -166,9 +182,11 @@ class Integrated:
     """(B, K): the dimensions that each module's activations span, with its ridge."""
 
 
-def solve_heads(problem: Objective, parameters: Sequence[Array]) -> Network:
+def solve_heads(
+    problem: Objective, parameters: Sequence[Array], sums: CrossProducts | None = None
+) -> Network:
     """Step 2 of Algorithm II: the best heads and variates for fixed hidden weights."""
-    sums = moments(problem, parameters)
+    sums = sums or moments(problem, parameters)
     whitenings = _whitenings(sums, problem.ridges, LEAST_RIDGE[problem.layout.dtype] / 2)
     return _integrate(problem, parameters, sums, whitenings)[0]
 
@@ -205,23 +223,29 @@ def _integrate(
     sums: CrossProducts,
     whitenings: Sequence[Array],
 ) -> tuple[Network, Array]:
-    backend, xp = problem.layout.backend, problem.layout.backend.xp
-    shapes = [(whitening.shape[1], whitening.shape[2]) for whitening in whitenings]
-    feature_shares = stack_modules(
-        [
-            xp.broadcast_to(shares[..., None, None], (shares.shape[0], *shape, 1))
-            for shares, shape in zip(problem.shares, shapes, strict=True)
-        ]
-    )
+    shapes = [whitening.shape[1:3] for whitening in whitenings]
     gram = block_product(whitenings, block_product(whitenings, sums.joint).mT)
-    result = integrate(gram, feature_shares[..., 0], problem.n_components)
+    result = integrate(gram, problem.unit_shares, problem.n_components)
     coefficients = unstack_modules(result.coefficients, shapes)
-    heads = tuple(c.mT @ w for c, w in zip(coefficients, whitenings, strict=True))
+    heads = [c.mT @ w for c, w in zip(coefficients, whitenings, strict=True)]
     values = result.eigenvalues
-    mixing = backend.eye(problem.n_components) / xp.where(values > 0, values, xp.inf)[..., None]
-    loss = problem.n_components - xp.sum(values, axis=1) + hidden_penalty(problem, parameters)
-    network = Network(tuple(parameters), heads, mixing, offsets(problem, sums, heads, mixing), loss)
-    return network, values
+    return network_of(problem, parameters, heads, values, sums.own, sums.joint.__matmul__), values
+
+
+def network_of(
+    problem: Objective,
+    parameters: Sequence[Array],
+    heads: Sequence[Array],
+    eigenvalues: Array,
+    own: Sequence[Array],
+    joint_times: Callable[[Array], Array],
+) -> Network:
+    """From heads whose consensus is the variates times their `eigenvalues`."""
+    xp = problem.layout.backend.xp
+    mixing = problem.identity / xp.where(eigenvalues > 0, eigenvalues, xp.inf)[..., None]
+    loss = problem.n_components - xp.sum(eigenvalues, axis=1) + hidden_penalty(problem, parameters)
+    means = _offsets(problem, own, joint_times, heads, mixing)
+    return Network(tuple(parameters), tuple(heads), mixing, means, loss)
 
 
 def hidden_penalty(problem: Objective, parameters: Sequence[Array]) -> Array:
@@ -237,13 +261,25 @@ def consensus_weights(problem: Objective, heads: Sequence[Array]) -> Array:
 
 def offsets(
     problem: Objective, sums: CrossProducts, heads: Sequence[Array], mixing: Array
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
+    return _offsets(problem, sums.own, sums.joint.__matmul__, heads, mixing)
+
+
+def _offsets(
+    problem: Objective,
+    owns: Sequence[Array],
+    joint_times: Callable[[Array], Array],
+    heads: Sequence[Array],
+    mixing: Array,
+) -> tuple[Array | None, ...]:
+    if not problem.layout.has_absent_rows:
+        return (None,) * len(heads)
     xp = namespace(mixing)
-    totals = sums.joint @ consensus_weights(problem, heads) @ mixing.mT
+    totals = joint_times(consensus_weights(problem, heads)) @ mixing.mT
     parts = unstack_modules(totals, [(head.shape[1], head.shape[3]) for head in heads])
     return tuple(
         part[..., -1:, :].mT / xp.where(own[..., -1:, -1:] > 0, own[..., -1:, -1:], 1.0)
-        for part, own in zip(parts, sums.own, strict=True)
+        for part, own in zip(parts, owns, strict=True)
     )
 
 
@@ -260,10 +296,11 @@ def variates(piece: Piece, network: Network) -> list[Array]:
 
 
 def residuals(
-    piece: Piece, index: int, parameters: Array, head: Array, offset: Array, common: Array
+    piece: Piece, index: int, parameters: Array, head: Array, offset: Array | None, common: Array
 ) -> Array:
     """A group's outputs less their targets, (B, M, H, n)."""
-    head = namespace(head).concat([head[..., :-1], head[..., -1:] + offset], axis=-1)
+    if offset is not None:
+        head = namespace(head).concat([head[..., :-1], head[..., -1:] + offset], axis=-1)
     errors = piece.cast(head) @ piece.run(index, parameters)[1][-1]
     errors -= common
     return errors

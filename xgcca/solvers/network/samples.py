@@ -42,6 +42,7 @@ class Layout:
     """ω, (B, K)."""
     backend: Backend
     dtype: str
+    has_absent_rows: bool
 
     def inputs(self, chunks: Sequence[Array]) -> tuple[Array, ...]:
         dtype = getattr(self.backend.xp, self.dtype)
@@ -229,6 +230,8 @@ def _divided(sums: Sums, total: Array) -> Sums:
 
 # A piece may outgrow the working size by this much before it is cut, and forgets its activations.
 _WHOLE = 2
+# With more units than this, products outweigh reading memory, and the room grows with the units.
+_CACHED_UNITS, _MOST_GROWTH = 64, 32
 
 
 @dataclass(frozen=True)
@@ -238,14 +241,25 @@ class Held:
     piece: Piece
     total: Array
 
+    memo: dict[int, Sums] = field(default_factory=dict, init=False)
+    """By group: the eigenvalues and eigenvectors of E xx', once they have been asked for."""
+
     @cached_property
-    def _room(self) -> int:
-        return _WHOLE * working_bytes(self.piece.layout.backend)
+    def _room(self) -> float:
+        layout = self.piece.layout
+        units = sum(group.n_modules * sum(group.sizes[1:]) for group in layout.groups)
+        growth = 1 if layout.backend.is_gpu else min(2 * units / _CACHED_UNITS, _MOST_GROWTH)
+        return _WHOLE * working_bytes(layout.backend) * (growth if units > _CACHED_UNITS else 1)
+
+    def keeps_activations(self, n_members: int) -> bool:
+        """Whether a second pass at the same weights finds them computed."""
+        piece = self.piece
+        return bool(piece.layout.row_bytes(n_members) * piece.inputs[0].shape[-1] <= self._room)
 
     def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
         piece, layout = self.piece, self.piece.layout
         row_bytes = layout.row_bytes(n_members)
-        if isinstance(piece, Table) or row_bytes * piece.inputs[0].shape[-1] <= self._room:
+        if isinstance(piece, Table) or self.keeps_activations(n_members):
             return _divided(function(piece), self.total)
         sources = [rows_first(array) for array in (piece.weights, piece.present, *piece.inputs)]
         on_chunk = partial(_on_inputs, function, layout)

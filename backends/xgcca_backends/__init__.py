@@ -8,15 +8,18 @@ from xgcca_backends.activations import (
 )
 from xgcca_backends.choice import choose_backend
 from xgcca_backends.device import HOST, Array, Backend, backend_of, namespace, read, to_host
-from xgcca_backends.leading import leading_eigh
+from xgcca_backends.groups import group_sums
 from xgcca_backends.memory import free_memory, require_memory, working_bytes
 from xgcca_backends.primitives import (
     cholesky,
     eigh,
+    eigvalsh,
     gram,
     inner_products,
     inverse,
+    leading_eigh,
     matmul,
+    quiet_overflow,
     scatter_add,
     seeded_normal,
     solve_positive,
@@ -34,9 +37,14 @@ from xgcca_backends.sources import (
     by_columns,
     has_dtype,
     is_resident,
+    is_sparse,
+    is_stored_by_columns,
     keep_on_device,
+    product_backend,
+    stored_cells,
     take_rows,
 )
+from xgcca_backends.sparse import map_cells, sparse_as, sparse_less, sparse_scaled, transposed
 
 __all__ = [
     "HOST",
@@ -49,25 +57,36 @@ __all__ = [
     "choose_backend",
     "defer_over_rows",
     "eigh",
+    "eigvalsh",
     "free_memory",
     "gram",
+    "group_sums",
     "has_dtype",
     "inner_products",
     "inverse",
     "is_distributed",
     "is_resident",
+    "is_sparse",
+    "is_stored_by_columns",
     "keep_on_device",
     "keep_on_workers",
     "leading_eigh",
+    "map_cells",
     "map_over_rows",
     "matmul",
     "namespace",
+    "product_backend",
+    "quiet_overflow",
     "read",
     "relu_in_place",
     "require_memory",
     "scatter_add",
     "seeded_normal",
     "solve_positive",
+    "sparse_as",
+    "sparse_less",
+    "sparse_scaled",
+    "stored_cells",
     "sum_over_rows",
     "synchronize",
     "take_rows",
@@ -75,5 +94,6 @@ __all__ = [
     "times_relu_slope",
     "times_tanh_slope",
     "to_host",
+    "transposed",
     "working_bytes",
 ]

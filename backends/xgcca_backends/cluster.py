@@ -15,8 +15,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.utils import parse_bytes
 
 from xgcca_backends.chunks import Results, add_up
-from xgcca_backends.device import HOST, Array, Backend, backend_of
-from xgcca_backends.sources import Source, dense_row_bytes, is_resident, take_rows
+from xgcca_backends.device import HOST, Array, Backend, backend_of, is_sparse_matrix
+from xgcca_backends.sources import Source, by_rows, dense_row_bytes, is_resident, take_rows
+from xgcca_backends.sparse import row_range
 
 LocalPass: TypeAlias = Callable[[Sequence[Source]], Results]
 """A whole pass over the rows that one task holds."""
@@ -38,6 +39,14 @@ def summed(local_pass: LocalPass, sources: Sequence[Source], backend: Backend) -
             tree[key] = (_run, partial(add_up, backend=backend), backend, group)
     graph = HighLevelGraph({**graph.layers, total: tree}, {**graph.dependencies, total: {name}})
     return tuple(Delayed(keys[0], graph, layer=total if tree else name).compute())
+
+
+def gathered(local_pass: LocalPass, sources: Sequence[Source], backend: Backend) -> Results:
+    """The tasks' results, fetched and joined along their rows."""
+    graph, name, heights = _graph(local_pass, sources, backend)
+    tasks = [Delayed((name, index), graph, layer=name) for index in range(len(heights))]
+    results = dask.compute(*tasks, optimize_graph=False)
+    return tuple(backend.xp.concat(parts) for parts in zip(*results, strict=True))
 
 
 def stacked(local_pass: LocalPass, sources: Sequence[Source], backend: Backend) -> list[Array]:
@@ -82,7 +91,7 @@ def _graph(
     # scattered, so the scheduler can send it again when a worker dies.
     layer: dict[Any, Any] = {f"pass-{name}": local_pass}
     arrays, columns = [], []
-    for position, source in enumerate(sources):
+    for position, source in enumerate(map(by_rows, sources)):
         column: list[Any]
         if source is None:
             column = [None] * len(slices)
@@ -91,8 +100,11 @@ def _graph(
             column = [(arrays[-1].name, i, *[0] * (source.ndim - 1)) for i in range(len(slices))]
         elif is_resident(source, backend_of(source)):
             column = [source[rows, ...] for rows in slices]
+        elif is_sparse_matrix(source):
+            column = [row_range(source, rows) for rows in slices]
         else:
-            layer[key := f"file-{position}-{name}"] = partial(take_rows, source, backend=HOST)
+            reader = partial(take_rows, source, backend=HOST, keep_sparse=True)
+            layer[key := f"file-{position}-{name}"] = reader
             column = [(_run, key, HOST, rows) for rows in slices]
         columns.append(column)
     for index, parts in enumerate(zip(*columns, strict=True)):

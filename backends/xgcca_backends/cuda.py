@@ -33,6 +33,11 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
+def gram(x: Array) -> Array:
+    """x'x. CuPy's product never notices the symmetry, which halves the work."""
+    return matmul(x.mT, x)
+
+
 def inner_products(a: Array, b: Array) -> Array:
     """A batched product is parallel over its results, so a few small ones leave a GPU idle.
 

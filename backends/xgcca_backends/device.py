@@ -8,12 +8,22 @@ from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
+from scipy import sparse
 
 Array: TypeAlias = Any
 """An array of any Array API library. The standard has no common static type."""
 
 # Dispatch costs as much as a small product, so NumPy skips it. NumPy 2 follows the standard.
 _NUMPY_TYPES = (np.ndarray, np.generic)
+
+
+def is_sparse_matrix(value: Any) -> bool:
+    """Of SciPy or of CuPy."""
+    return type(value) is not np.ndarray and (sparse.issparse(value) or _is_cupy_sparse(value))
+
+
+def _is_cupy_sparse(value: Any) -> bool:
+    return type(value).__module__.startswith("cupyx.scipy.sparse")
 
 
 def namespace(array: Array) -> Any:
@@ -69,6 +79,8 @@ class Backend:
             return np.asarray(to_host(values), dtype=dtype)
         if compat.is_dask_array(values):
             values = values.compute()
+        if _is_cupy_sparse(values) and backend_of(values) == self:
+            values = values.toarray()
         if compat.is_array_api_obj(values) and backend_of(values) == self:
             values = values.detach() if self.library == "torch" else values
             return self.xp.asarray(values, dtype=dtype, device=self.device)
@@ -99,8 +111,10 @@ HOST = Backend("numpy", "cpu")
 
 def backend_of(array: Any) -> Backend:
     """Where an array lives. Anything that is read in chunks counts as living on the host."""
-    if isinstance(array, _NUMPY_TYPES) or not compat.is_array_api_obj(array):
+    if isinstance(array, _NUMPY_TYPES):
         return HOST
+    if not compat.is_array_api_obj(array):
+        return backend_of(array.data) if _is_cupy_sparse(array) else HOST
     if compat.is_dask_array(array):
         return backend_of(array._meta)
     return Backend(compat.array_namespace(array).__name__, compat.device(array))
@@ -114,8 +128,10 @@ def to_host(array: Any) -> Array:
         return np.asarray(array)
     if compat.is_dask_array(array):
         return to_host(array.compute())
-    if compat.is_cupy_array(array):
-        return array.get()
+    if compat.is_cupy_array(array) or _is_cupy_sparse(array):
+        return to_host(array.get())
+    if sparse.issparse(array):
+        return array.toarray()
     if compat.is_torch_array(array):
         return array.detach().cpu().numpy()
     if backend_of(array).library == "array_api_strict":

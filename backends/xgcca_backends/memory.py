@@ -21,7 +21,9 @@ def free_memory(backend: Backend) -> int:
     if backend.library == "cupy":
         return int(backend.cuda.free_memory(backend.device))
     if backend.is_gpu:
-        return int(backend.xp.cuda.mem_get_info(backend.device)[0])
+        cuda, device = backend.xp.cuda, backend.device
+        idle = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+        return int(cuda.mem_get_info(device)[0] + idle)
     caps = [*_room_in_process(), *_room_in_groups()] if psutil.LINUX else []
     return max(min([int(psutil.virtual_memory().available), *caps]), 0)
 
@@ -60,6 +62,13 @@ def require_memory(n_bytes: float, backend: Backend, purpose: str, remedy: str) 
             f"{purpose} needs about {_in_words(n_bytes)} of memory, "
             f"and {_in_words(free)} are free. {remedy}"
         )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """NumPy and CuPy raise a MemoryError. PyTorch raises a RuntimeError, plain except on CUDA."""
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    said = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    return said or isinstance(error, MemoryError)
 
 
 def _in_words(n_bytes: float) -> str:

@@ -1,14 +1,26 @@
 """The few operations that the Array API lacks, or leaves unsafe or slow in a batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
+from scipy import linalg
 
-from xgcca_backends.device import Array, backend_of, namespace
+from xgcca_backends.device import Array, backend_of, is_sparse_matrix, namespace
+from xgcca_backends.sparse import transposed
+
+# SciPy has its own threads, and waking them outweighs its gain on a smaller matrix.
+_LEAST_PARTIAL_ORDER = 250
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """a @ b, for stacks of which one may be a large transposed view. CuPy would copy that."""
+    """a @ b, for stacks of which one may be a large transposed view. CuPy would copy that.
+
+    Of two matrices, b may be sparse.
+    """
+    if is_sparse_matrix(b):
+        return (transposed(b) @ a.mT).mT
     return a @ b if (backend := backend_of(a)).library != "cupy" else backend.cuda.matmul(a, b)
 
 
@@ -20,8 +32,12 @@ def inner_products(a: Array, b: Array) -> Array:
 
 def gram(x: Array) -> Array:
     """x'x over the last two axes, in float64. The product runs in the precision of x."""
-    xp = namespace(x)
-    return xp.astype(matmul(x.mT, x), xp.float64, copy=False)
+    backend = backend_of(x)
+    if is_sparse_matrix(x):
+        product = (transposed(x) @ x).toarray()
+    else:
+        product = backend.cuda.gram(x) if backend.library == "cupy" else x.mT @ x
+    return backend.xp.astype(product, backend.xp.float64, copy=False)
 
 
 def eigh(matrices: Array) -> tuple[Array, Array]:
@@ -34,6 +50,30 @@ def eigh(matrices: Array) -> tuple[Array, Array]:
     else:
         values, vectors = xp.linalg.eigh(negated)
     return -values, vectors
+
+
+def leading_eigh(matrices: Array, count: int) -> tuple[Array, Array]:
+    """The first `count` results of `eigh` for (B, p, p)."""
+    order = matrices.shape[-1]
+    is_large = order >= max(_LEAST_PARTIAL_ORDER, 8 * count)
+    if not (is_large and isinstance(matrices, np.ndarray) and np.isfinite(matrices).all()):
+        values, vectors = eigh(matrices)
+        return values[..., :count], vectors[..., :count]
+    pairs = [
+        linalg.eigh(-matrix, subset_by_index=(0, count - 1), overwrite_a=True, check_finite=False)
+        for matrix in matrices
+    ]
+    return -np.stack([pair[0] for pair in pairs]), np.stack([pair[1] for pair in pairs])
+
+
+def eigvalsh(matrices: Array) -> Array:
+    """The eigenvalues alone, as `eigh` gives them: in falling order."""
+    backend = backend_of(matrices)
+    xp = backend.xp
+    negated = xp.where(xp.isfinite(matrices), -matrices, 0.0)
+    if backend.library == "cupy":
+        return -backend.cuda.factorize(lambda stack: (xp.linalg.eigvalsh(stack),), negated)[0]
+    return -xp.linalg.eigvalsh(negated)
 
 
 def cholesky(matrices: Array) -> tuple[Array, Array]:
@@ -76,12 +116,12 @@ def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
 def inverse(matrices: Array) -> Array:
     """Of (..., p, p). A singular member's result is meaningless, and does not fail the others."""
     backend = backend_of(matrices)
-    linalg = backend.xp.linalg
+    xp = backend.xp
     if backend.library == "cupy":
-        return backend.cuda.factorize(lambda stack: (linalg.inv(stack),), matrices)[0]
-    return (
-        linalg.inv_ex(matrices)[0] if backend.library == "torch" else _or_nan(linalg.inv, matrices)
-    )
+        return backend.cuda.factorize(lambda stack: (xp.linalg.inv(stack),), matrices)[0]
+    if backend.library == "torch":
+        return xp.linalg.inv_ex(matrices)[0]
+    return _or_nan(xp.linalg.inv, matrices)
 
 
 def _or_nan(routine: Callable[..., Array], *stacks: Array) -> Array:
@@ -115,6 +155,11 @@ def scatter_add(index: Array, values: Array | None, size: int) -> Array:
 def seeded_normal(seed: int | Sequence[int], shape: tuple[int, ...], like: Array) -> Array:
     """Standard normal draws with the device and dtype of `like`, the same on every backend."""
     return backend_of(like).asarray(np.random.default_rng(seed).standard_normal(shape), like.dtype)
+
+
+def quiet_overflow() -> AbstractContextManager[Any]:
+    """For code that tests its own results for overflow. Only NumPy would warn of it."""
+    return np.errstate(over="ignore", invalid="ignore")
 
 
 def synchronize(array: Array) -> None:

@@ -5,12 +5,11 @@ arrays. It must not change its chunks or keep state, since a chunk may be tried 
 another process, and it must pickle with cloudpickle.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import array_api_compat as compat
 
-from xgcca_backends.chunks import Results, RowFunction, add_up, results_by_chunk, stack_up
+from xgcca_backends.chunks import Results, RowFunction, RowPass
 from xgcca_backends.device import Backend
 from xgcca_backends.sources import Source
 
@@ -22,19 +21,26 @@ def sum_over_rows(
     *,
     row_bytes: int | None = None,
     min_rows: int = 1,
+    keep_sparse: bool = False,
+    threaded: bool = False,
 ) -> Results:
     """Sum each of the function's results over the chunks, in float64.
 
     `row_bytes` is the working memory that the function needs for one row: by default, a float64
     copy of the row. With 0, resident sources go through in one piece. `min_rows` keeps chunks
     long enough to be worth a large result, such as a Gram matrix, as far as memory allows.
+
+    With `keep_sparse`, the chunks of a sparse source are CSR or CSC matrices where the backend
+    has those, and are sized by their non-zeros. `threaded` is for a function that uses one core:
+    the host then works on several chunks at once.
     """
-    local_pass = partial(_local_pass, add_up, function, backend, row_bytes, min_rows)
     if not is_distributed(sources):
-        return local_pass(sources)
+        whole = RowPass(function, backend, row_bytes, min_rows, keep_sparse, threaded)
+        return whole.summed(sources)
     from xgcca_backends import cluster
 
-    return cluster.summed(local_pass, sources, backend)
+    task = RowPass(function, backend, row_bytes, min_rows, keep_sparse)
+    return cluster.summed(task.summed, sources, backend)
 
 
 def map_over_rows(
@@ -43,13 +49,18 @@ def map_over_rows(
     backend: Backend,
     *,
     row_bytes: int | None = None,
+    min_rows: int = 1,
+    keep_sparse: bool = False,
+    threaded: bool = False,
 ) -> Results:
     """Stack each of the function's results, which have the chunk's rows on axis 0."""
     if not is_distributed(sources):
-        return _local_pass(stack_up, function, backend, row_bytes, 1, sources)
-    import dask
+        whole = RowPass(function, backend, row_bytes, min_rows, keep_sparse, threaded)
+        return whole.stacked(sources)
+    from xgcca_backends import cluster
 
-    return tuple(dask.compute(*defer_over_rows(function, sources, backend, row_bytes=row_bytes)))
+    task = RowPass(function, backend, row_bytes, min_rows, keep_sparse)
+    return cluster.gathered(task.stacked, sources, backend)
 
 
 def defer_over_rows(
@@ -58,12 +69,13 @@ def defer_over_rows(
     backend: Backend,
     *,
     row_bytes: int | None = None,
+    keep_sparse: bool = False,
 ) -> Results:
     """`map_over_rows` as lazy Dask arrays. At least one source is a Dask array."""
     from xgcca_backends import cluster
 
-    local_pass = partial(_local_pass, stack_up, function, backend, row_bytes, 1)
-    return tuple(cluster.stacked(local_pass, sources, backend))
+    task = RowPass(function, backend, row_bytes, keep_sparse=keep_sparse)
+    return tuple(cluster.stacked(task.stacked, sources, backend))
 
 
 def keep_on_workers(sources: Sequence[Source]) -> Sequence[Source]:
@@ -78,14 +90,3 @@ def keep_on_workers(sources: Sequence[Source]) -> Sequence[Source]:
 def is_distributed(sources: Sequence[Source]) -> bool:
     """Whether a pass over these sources runs on Dask."""
     return any(map(compat.is_dask_array, sources))
-
-
-def _local_pass(
-    combine: Callable[[Iterable[Results], Backend], Results],
-    function: RowFunction,
-    backend: Backend,
-    row_bytes: int | None,
-    min_rows: int,
-    sources: Sequence[Source],
-) -> Results:
-    return combine(results_by_chunk(function, sources, backend, row_bytes, min_rows), backend)

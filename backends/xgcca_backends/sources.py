@@ -2,20 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import compress
 from math import prod
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
-from scipy import sparse
 
-from xgcca_backends.device import HOST, Array, Backend, backend_of, namespace, to_host
+from xgcca_backends.compressed import SparseColumns, SparseFile, flipped
+from xgcca_backends.device import (
+    HOST,
+    Array,
+    Backend,
+    backend_of,
+    is_sparse_matrix,
+    namespace,
+    to_host,
+)
 from xgcca_backends.memory import free_memory, working_bytes
+from xgcca_backends.sparse import holds_sparse, moved, row_range, transposed
 
 Source: TypeAlias = Any
 """Anything with `shape`, `dtype` and slicing by rows: an array, a memory map, a Zarr, HDF5 or
-Dask array, a SciPy CSR matrix. Among the sources of a pass, None stays None."""
+Dask array, or what `is_sparse`. Among the sources of a pass, None stays None."""
 
 
 def has_dtype(source: Source, name: str) -> bool:
@@ -36,15 +46,41 @@ def is_resident(source: Source, backend: Backend) -> bool:
     )
 
 
+def is_sparse(source: Source) -> bool:
+    """A sparse matrix, in memory or in a file, or a Dask array of them."""
+    if compat.is_dask_array(source):
+        return is_sparse_matrix(source._meta)
+    return is_sparse_matrix(source) or isinstance(source, SparseFile | SparseColumns)
+
+
+def stored_cells(source: Source) -> int:
+    """The non-zeros of a sparse source, as one chunk suggests on Dask; else all the cells."""
+    if not is_sparse(source):
+        return int(prod(source.shape))
+    if not compat.is_dask_array(source):
+        return int(source.nnz)
+    largest = source.blocks[tuple(int(np.argmax(sizes)) for sizes in source.chunks)]
+    return int(largest.to_delayed()[0, 0].nnz.compute() * source.size // max(largest.size, 1))
+
+
+def product_backend(source: Source, backend: Backend) -> Backend:
+    """Where to multiply by a source: on the host, if it is sparse and the backend cannot be."""
+    return HOST if not holds_sparse(backend) and is_sparse(source) else backend
+
+
 def dense_row_bytes(sources: Sequence[Source]) -> int:
     """The size of one row of all the sources, in float64."""
     return 8 * sum(prod(source.shape[1:]) for source in sources if source is not None)
 
 
-def take_rows(source: Source, rows: slice | Array, backend: Backend) -> Array:
-    """Some rows of a source, by slice or by host indices, as a dense array on the backend."""
-    if sparse.issparse(source):
-        return backend.asarray(source[rows].toarray())
+def take_rows(
+    source: Source, rows: slice | Array, backend: Backend, keep_sparse: bool = False
+) -> Array:
+    """Some rows of a source, by slice or by host indices, on the backend. Dense by default."""
+    if is_sparse(source) and not compat.is_dask_array(source):
+        taken = _sparse_rows(by_rows(source), rows)
+        taken = moved(taken, backend) if holds_sparse(backend) else taken
+        return taken if keep_sparse else backend.asarray(taken)
     if isinstance(rows, slice):
         return backend.asarray(source[rows, ...])
     if not len(rows):
@@ -66,15 +102,27 @@ def take_rows(source: Source, rows: slice | Array, backend: Backend) -> Array:
     return backend.asarray(np.concatenate(parts)[position])
 
 
+def _sparse_rows(source: Source, rows: slice | Array) -> Array:
+    home = backend_of(source)
+    with home.activate():
+        if not isinstance(rows, slice):
+            return source[home.asarray(rows, "int64")]
+        return row_range(source, rows)
+
+
 def keep_on_device(sources: Sequence[Source], backend: Backend) -> tuple[Source, ...]:
-    """Move dense sources to a GPU once, if they leave half of it free. Else passes stream them."""
+    """Move sources to a GPU once, if they leave half of it free. Else passes stream them."""
     if not backend.is_gpu:
         return tuple(sources)
     movable = [
-        not (s is None or is_resident(s, backend) or sparse.issparse(s) or compat.is_dask_array(s))
+        not (s is None or backend_of(s) == backend or compat.is_dask_array(s))
+        and product_backend(s, backend) == backend
         for s in sources
     ]
-    n_bytes = sum(prod(s.shape) * s.dtype.itemsize for s in compress(sources, movable))
+    n_bytes = sum(
+        stored_cells(s) * (16 if is_sparse(s) else s.dtype.itemsize)
+        for s in compress(sources, movable)
+    )
     if not n_bytes or 2 * n_bytes > free_memory(backend):
         return tuple(sources)
     with backend.activate():
@@ -83,6 +131,10 @@ def keep_on_device(sources: Sequence[Source], backend: Backend) -> tuple[Source,
 
 def _upload(source: Source, backend: Backend) -> Array:
     """In steps: in one piece, CuPy would first pin a whole second copy on the host."""
+    if isinstance(source, SparseColumns):
+        return flipped(_upload(source.columns, backend))
+    if is_sparse(source):
+        return take_rows(source, slice(None), backend, keep_sparse=True)
     dtype = take_rows(source, slice(0, 1), backend).dtype
     result = backend.xp.empty(source.shape, dtype=dtype, device=backend.device)
     step = max(working_bytes(HOST) // dense_row_bytes([source]), 1)
@@ -91,13 +143,36 @@ def _upload(source: Source, backend: Backend) -> Array:
     return result
 
 
+def is_stored_by_columns(source: Source) -> bool:
+    """Whether a pass over its columns is quicker than one over its rows."""
+    if compat.is_dask_array(source):
+        return bool(source.ndim == 2 and source.numblocks[1] > source.numblocks[0])
+    return isinstance(source, SparseColumns)
+
+
+def by_rows(source: Source) -> Source:
+    """The source in a form whose rows are quick to take."""
+    if isinstance(source, SparseColumns):
+        return source.rows
+    return source.tocsr() if is_sparse_matrix(source) else source
+
+
 def by_columns(source: Source) -> Source:
     """The source with its first two axes swapped, unread, so that a pass runs over its columns."""
-    if sparse.issparse(source):
-        return source.T.tocsr()
+    if isinstance(source, SparseColumns):
+        return source.columns
+    if is_sparse(source) and compat.is_dask_array(source):
+        blockwise = import_module("dask.array").blockwise
+        return blockwise(_flipped_chunk, "ji", source, "ij", meta=source._meta)
+    if is_sparse(source):
+        return flipped(source)
     if compat.is_array_api_obj(source):
         return namespace(source).permute_dims(source, (1, 0, *range(2, source.ndim)))
     return _Columns(source)
+
+
+def _flipped_chunk(chunk: Array) -> Array:
+    return transposed(chunk if chunk.format == "csc" else chunk.tocsr())
 
 
 @dataclass(frozen=True)
@@ -124,12 +199,14 @@ def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes[1], sizes[0], *sizes[2:]
 
 
-def read_in_steps(source: Source, start: int, step: int, backend: Backend) -> Iterator[Array]:
+def read_in_steps(
+    source: Source, start: int, step: int, backend: Backend, keep_sparse: bool = False
+) -> Iterator[Array]:
     """The rows from `start` on, `step` at a time, on the backend."""
-    n_rows = source.shape[0]
+    n_rows, source = source.shape[0], by_rows(source)
     bounds = ((first, min(first + step, n_rows)) for first in range(start, n_rows, step))
     if (height := _read_height(source)) is None:
-        yield from (take_rows(source, slice(*bound), backend) for bound in bounds)
+        yield from (take_rows(source, slice(*bound), backend, keep_sparse) for bound in bounds)
         return
     # Reads end where the stored chunks do, and the surplus is held for the next step.
     held, read_to = np.empty(0), start

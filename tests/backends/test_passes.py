@@ -9,7 +9,6 @@ from xgcca_backends import (
     backend_of,
     by_columns,
     chunks,
-    is_resident,
     keep_on_device,
     map_over_rows,
     sources,
@@ -71,12 +70,12 @@ def test_take_rows(source, backend, rows):
     np.testing.assert_array_equal(to_host(taken), X[rows])
 
 
-def test_dense_sources_move_to_a_gpu_only_if_they_fit(source, backend, monkeypatch):
+def test_sources_move_to_a_gpu_only_if_they_fit(source, backend, monkeypatch):
     monkeypatch.setattr(sources, "working_bytes", lambda backend: 500)
     moved, nothing = keep_on_device([source, None], backend)
     assert nothing is None
-    if backend.is_gpu and not sparse.issparse(source) and not hasattr(source, "dask"):
-        assert is_resident(moved, backend)
+    if backend.is_gpu and not hasattr(source, "dask"):
+        assert backend_of(moved) == backend
         np.testing.assert_array_equal(to_host(moved), X)
     else:
         assert moved is source
@@ -150,7 +149,7 @@ def test_running_out_of_memory_midway_shrinks_the_chunk(backend):
 
     def tightening(x):
         if heights and x.shape[0] > 5:
-            raise getattr(backend.xp, "OutOfMemoryError", MemoryError)
+            backend.xp.empty((1 << 56,), device=backend.device)
         heights.append(x.shape[0])
         return (x,)
 

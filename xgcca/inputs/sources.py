@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
-from tempfile import TemporaryFile
 from typing import Any
 
 import array_api_compat as compat
@@ -17,13 +16,25 @@ from xgcca_backends import (
     Backend,
     Source,
     backend_of,
+    by_columns,
     has_dtype,
     is_resident,
+    is_sparse,
+    is_stored_by_columns,
+    map_cells,
+    map_over_rows,
+    matmul,
     require_memory,
+    sum_over_rows,
     take_rows,
     to_host,
+    transposed,
     working_bytes,
 )
+from xgcca_backends.compressed import SparseColumns, SparseFile, scratch_array
+from xgcca_backends.device import is_sparse_matrix
+from xgcca_backends.sources import by_rows
+from xgcca_backends.sparse import moved
 
 
 def float_type(source: Source) -> Any:
@@ -46,8 +57,7 @@ class _Derived:
     @cached_property
     def _on_disk(self) -> Array:
         """Rows are made whole, so a pass over columns would otherwise make them at every step."""
-        with TemporaryFile() as file:
-            return self.write(np.memmap(file, self.dtype, "w+", shape=self.shape))
+        return self.write(scratch_array(self.shape, self.dtype))
 
     def write(self, target: Array) -> Array:
         step = max(working_bytes(HOST) // (8 * prod(self.shape[1:])), 1)
@@ -83,14 +93,96 @@ class SelectedRows(_Derived):
         return _take_or_nan(self.source, self.positions[rows], HOST).astype(self.dtype, copy=False)
 
 
-class BackedSparse(_Derived):
-    """The sparse X of an AnnData object that stays in its file."""
+def sparse_source(item: Any) -> Source:
+    """A sparse matrix, or the sparse X of an AnnData object that stays in its file, as a source."""
+    if is_sparse_matrix(item):
+        with backend_of(item).activate():
+            if item.format == "csc" and sparse.issparse(item):
+                return SparseColumns(transposed(item))
+            return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
+    parts = item.group["data"], item.group["indices"], np.asarray(item.group["indptr"][:], np.int64)
+    if item.format == "csc":
+        return SparseColumns(SparseFile(*parts, item.shape[::-1]))
+    return SparseFile(*parts, item.shape)
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.shape, self.dtype = dataset, tuple(dataset.shape), dataset.dtype
 
-    def _rows(self, rows: slice | Array) -> Array:
-        return self.dataset[rows].toarray()
+BackedSparse = sparse_source
+
+
+def count_gaps(source: Source) -> Array:
+    """The NaN cells of each row, (n,) on the host."""
+    n_rows = source.shape[0]
+    if isinstance(source, SelectedRows):
+        return np.append(count_gaps(source.source), prod(source.shape[1:]))[source.positions]
+    if getattr(source.dtype, "kind", "f") != "f":
+        return np.zeros(n_rows, np.intp)
+    if is_stored_by_columns(source):
+        (counts,) = sum_over_rows(partial(_gaps, 0), [by_columns(source)], HOST, keep_sparse=True)
+        return counts.astype(np.intp)
+    return map_over_rows(partial(_gaps, 1), [source], HOST, keep_sparse=True)[0]
+
+
+def _gaps(axis: int, chunk: Array) -> tuple[Array]:
+    gaps = _gap_marks(chunk if is_sparse(chunk) else chunk.reshape(len(chunk), -1))
+    if gaps is None:
+        return (np.zeros(chunk.shape[1 - axis], np.intp),)
+    return (np.asarray(gaps.sum(axis=axis), np.intp).ravel(),)
+
+
+def _gap_marks(cells: Array) -> Array | None:
+    """True at each NaN, or None if there is none."""
+    gaps = map_cells(np.isnan, cells)
+    if not (gaps.data if is_sparse(gaps) else gaps).any():
+        return None
+    # A sparse cell may be stored twice, and the conversion merges the two.
+    return gaps.tocoo().tocsr() if is_sparse(gaps) else gaps
+
+
+def observed_means(source: Source, weights: Array) -> tuple[Array, Array]:
+    """Each flat column's weighted mean over its observed cells, and the weight of those."""
+    if isinstance(source, SelectedRows):
+        rows, held = source.positions, source.source.shape[0]
+        return observed_means(source.source, np.bincount(rows + 1, weights, held + 1)[1:])
+    with np.errstate(invalid="ignore"):
+        if is_stored_by_columns(source):
+            function = partial(_observed_in_columns, weights)
+            sums, lost = map_over_rows(function, [by_columns(source)], HOST, keep_sparse=True)
+        else:
+            sums, lost = sum_over_rows(_observed, [source, weights], HOST, keep_sparse=True)
+    totals = weights.sum() - lost
+    totals[totals <= 1e-12 * lost] = 0.0
+    return sums / np.where(totals > 0, totals, 1.0), totals
+
+
+def _observed_in_columns(weights: Array, columns: Array) -> tuple[Array, Array]:
+    return _observed(transposed(columns), weights)
+
+
+def _observed(chunk: Array, weights: Array) -> tuple[Array, Array]:
+    """Weighted sums of the observed cells, and of the gaps."""
+    cells, row = chunk if is_sparse(chunk) else chunk.reshape(len(chunk), -1), weights[None, :]
+    if (gaps := _gap_marks(cells)) is None:
+        return matmul(row, cells)[0], np.zeros(cells.shape[1])
+    filled = map_cells(lambda values: np.where(np.isnan(values), 0.0, values), cells)
+    return matmul(row, filled)[0], matmul(row, gaps)[0]
+
+
+def select_sparse_columns(source: Source, positions: Array) -> Source:
+    """The columns of a sparse source at host `positions`, with a column of 0 for each −1."""
+    found = np.flatnonzero(positions >= 0)
+    cells = np.ones(len(found), source.dtype), (positions[found], found)
+    pick = partial(_times_sparse, sparse.csr_array(cells, (source.shape[1], len(positions))))
+    if compat.is_dask_array(source):
+        chunks = (source.chunks[0], (len(positions),))
+        return source.rechunk({1: -1}).map_blocks(pick, chunks=chunks, meta=source._meta)
+    source = by_rows(source)
+    return source.mapped(pick, len(positions)) if isinstance(source, SparseFile) else pick(source)
+
+
+def _times_sparse(right: Array, left: Array) -> Array:
+    home = backend_of(left)
+    with home.activate():
+        return left.tocsr() @ moved(right, home)
 
 
 def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[int, ...]) -> Source:
@@ -101,7 +193,7 @@ def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[in
         return whole_rows.map_blocks(
             partial(_through_host, function, dtype),
             chunks=(whole_rows.chunks[0], *shape),
-            meta=source._meta.astype(dtype),
+            meta=home.asarray(np.empty((0,) * (1 + len(shape)), dtype)),
         )
     lazy = MappedRows(function, source, (n_rows, *shape), dtype)
     if not is_resident(source, home):
@@ -125,8 +217,12 @@ def select_rows(source: Source, positions: Array) -> Source:
     if isinstance(source, SelectedRows):
         source, positions = source.source, np.where(positions < 0, -1, source.positions[positions])
     home, absent = backend_of(source), positions < 0
-    if sparse.issparse(source) and not absent.any():
-        return source[positions]
+    if is_sparse(source) and absent.any():
+        return SelectedRows(source, positions)
+    if isinstance(source, SparseFile):
+        return source.selected(positions)
+    if is_sparse(source) and not compat.is_dask_array(source):
+        return take_rows(source, positions, home, keep_sparse=True)
     with home.activate():
         if compat.is_dask_array(source):
             taken = source[np.maximum(positions, 0)]

@@ -15,7 +15,7 @@ from xgcca.solvers.core.algebra import dot, join, product, reciprocal
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.raw import RawRows
 from xgcca.solvers.linear.updates.tensors import Contraction
-from xgcca_backends import Array, Backend, backend_of, gram, namespace
+from xgcca_backends import Array, Backend, backend_of, gram, is_sparse, namespace
 
 # Rows up to which a wide block's kernel is quicker than passes over the block.
 KERNEL_ROWS = 2000
@@ -87,6 +87,15 @@ class Operator(ABC):
         (rows_first,) = self.mapped(contraction.rows_first)
         return self.backend.xp.permute_dims(rows_first, (0, 2, 1, 3))
 
+    def columns(self, index: Array) -> Array:
+        """(B, m, k): the columns of A that `index` (k,) names."""
+        return self.backend.xp.take(self.matrix(), index, axis=2)
+
+    def row_squares(self) -> Array:
+        """(B, m): the sum of squares of each row of A."""
+        xp = self.backend.xp
+        return xp.astype(self.mapped(_row_squares)[0], xp.float64, copy=False)
+
     def covariance(self) -> Array:
         """A'A, (B, p, p)."""
         return self.summed(_covariance)[0]
@@ -125,6 +134,10 @@ class Operator(ABC):
 class Deflatable(Operator):
     @abstractmethod
     def _minus(self, score: Array, deflator: Array) -> Self: ...
+
+    def minus(self, score: Array, deflator: Array) -> Self:
+        """A − score'·deflator, for any score (B, 1, m) and deflator (B, 1, p)."""
+        return replace(self._minus(score, deflator), kept_kernel=None)
 
     def without_score(self, score: Array) -> tuple[Self, Array]:
         """The residual of a regression on a score (B, 1, m), and the deflator (B, 1, p)."""
@@ -212,6 +225,26 @@ class Implicit(Deflatable):
         parts = self.raw.mapped(*self._on_chunks(partial(_rows_first, function)))
         return tuple(self.backend.xp.moveaxis(part, 0, 1) for part in parts)
 
+    def columns(self, index: Array) -> Array:
+        take = self.backend.xp.take
+        values = self.raw.columns(index) * take(self.scale, index, axis=1)[:, None, :]
+        removed = self.removed_scores.mT @ take(self.deflators, index, axis=2)
+        return self.roots[:, :, None] * values - removed
+
+    def row_squares(self) -> Array:
+        if not is_sparse(self.raw.source):
+            return super().row_squares()
+        xp, scores = self.backend.xp, self.removed_scores
+        images, products = self._deflator_images()
+        removed = xp.sum(scores * (2 * images - products @ scores), axis=1)
+        squares = self.roots**2 * self.raw.sparse_squares(self.scale**2) - removed
+        return xp.where(squares < 0, 0.0, squares)
+
+    def _deflator_images(self) -> tuple[Array, Array]:
+        """Q times the block before any removal, (B, h, n), and QQ'."""
+        images = self.raw.times(self.deflators * self.scale[:, None, :]) * self.roots[:, None, :]
+        return images, self.deflators @ self.deflators.mT
+
     def _on_chunks(self, function: ChunkFunction) -> tuple[Any, list[Array], int]:
         xp = self.backend.xp
         scale = self.scale if self.common_scale is None else self.common_scale
@@ -231,15 +264,14 @@ class Implicit(Deflatable):
             * self.raw.kernel(self.scale, self.roots > 0)
             * self.roots[:, None, :]
         )
-        scores, deflators = self.removed_scores, self.deflators
+        scores = self.removed_scores
         if scores.shape[1] == 1:
             # Centring is a regression on the roots, so the kernel already holds what it needs.
             dual = scores * reciprocal(dot(scores, scores))
             images = dual @ kernel
             products = images @ dual.mT
         else:
-            images = self.raw.times(deflators * self.scale[:, None, :]) * self.roots[:, None, :]
-            products = deflators @ deflators.mT
+            images, products = self._deflator_images()
         half = scores.mT @ (images - (products / 2) @ scores)
         return kernel - half - half.mT
 
@@ -301,6 +333,10 @@ def joined(parts: tuple[Operator, ...]) -> Joined:
 
 def _identity(rows: Array) -> tuple[Array]:
     return (rows,)
+
+
+def _row_squares(rows: Array) -> tuple[Array]:
+    return (namespace(rows).vecdot(rows, rows),)
 
 
 def _covariance(rows: Array) -> tuple[Array]:

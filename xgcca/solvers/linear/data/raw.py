@@ -8,18 +8,32 @@ from typing import Any, NamedTuple
 from xgcca.solvers.core.moments import shifted
 from xgcca.solvers.linear.updates.tensors import Contraction
 from xgcca_backends import (
+    HOST,
     Array,
     Backend,
     Source,
+    backend_of,
     by_columns,
     gram,
     has_dtype,
+    is_sparse,
+    is_stored_by_columns,
+    map_cells,
     map_over_rows,
     matmul,
     namespace,
+    product_backend,
     read,
+    sparse_as,
+    sparse_less,
     sum_over_rows,
+    take_rows,
+    to_host,
+    transposed,
 )
+
+# A chunk has this many rows for each vector, so that it outweighs the vectors.
+_ROWS_PER_VECTOR = 16
 
 
 class RawRows(NamedTuple):
@@ -35,14 +49,8 @@ class RawRows(NamedTuple):
 
     def times(self, weights: Array, offset: Array | None = None) -> Array:
         """(B, S, n) for weights (B, S, p). A further `offset` (B, p) is taken off the rows."""
-        xp = self.backend.xp
-        flat = xp.reshape(weights, (-1, weights.shape[-1]))
-        function = self._before_origin(_times, weights=self.backend.asarray(flat, self.dtype))
-        (scores,) = map_over_rows(
-            function, [self.source], self.backend, row_bytes=self.copied_bytes()
-        )
-        scores = xp.reshape(xp.astype(scores, xp.float64, copy=False).mT, (*weights.shape[:2], -1))
-        if not self.is_far:
+        scores = self._product(weights, is_back=False)
+        if not self._shifts_first:
             offset = self.origin[None, :] if offset is None else self.origin + offset
         if offset is not None:
             scores -= weights @ offset[:, :, None]
@@ -50,20 +58,72 @@ class RawRows(NamedTuple):
 
     def back(self, scores: Array) -> Array:
         """(B, S, p) for scores (B, S, n)."""
-        xp = self.backend.xp
-        flat = xp.reshape(scores, (-1, scores.shape[-1]))
-        sources = [self.source, self.backend.asarray(flat, self.dtype).mT]
-        (gradient,) = sum_over_rows(
-            self._before_origin(_back), sources, self.backend, row_bytes=self.copied_bytes()
+        gradient = self._product(scores, is_back=True)
+        if not self._shifts_first:
+            gradient -= self.backend.xp.sum(scores, axis=2, keepdims=True) * self.origin
+        return gradient
+
+    @property
+    def _shifts_first(self) -> bool:
+        """Shifting would fill a sparse block, so far from 0 its products are in float64 instead."""
+        return self.is_far and not is_sparse(self.source)
+
+    def _product(self, vectors: Array, is_back: bool) -> Array:
+        """A pass along the axis that the block is stored by, with all the vectors at once."""
+        source, sparse = self.source, is_sparse(self.source)
+        home = product_backend(source, self.backend)
+        xp, dtype = home.xp, "float64" if sparse and self.is_far else self.dtype
+        thin = self.backend.xp.reshape(vectors, (-1, vectors.shape[-1]))
+        thin = home.asarray(thin, dtype).mT
+        if sparse:
+            # SciPy would put it in C order again for each chunk.
+            thin = xp.reshape(xp.reshape(thin, (-1,)), thin.shape)
+        origin = self.origin if self._shifts_first else None
+        function = partial(_times_chunk, is_back, dtype)
+        if is_turned := is_stored_by_columns(source):
+            function, sources = partial(_on_columns, function), [by_columns(source), origin]
+        else:
+            function, sources = partial(function, origin), [source]
+        is_summed = is_back != is_turned
+        (product,) = (sum_over_rows if is_summed else map_over_rows)(
+            function if is_summed else partial(function, thin=thin),
+            [*sources, thin] if is_summed else sources,
+            home,
+            row_bytes=self.copied_bytes(),
+            min_rows=_ROWS_PER_VECTOR * thin.shape[1],
+            keep_sparse=True,
+            threaded=sparse,
         )
-        if not self.is_far:
-            gradient -= xp.sum(flat, axis=1, keepdims=True) * self.origin
-        return xp.reshape(gradient, (*scores.shape[:2], -1))
+        product = self.backend.asarray(product, "float64").mT
+        return self.backend.xp.reshape(product, (*vectors.shape[:2], -1))
+
+    def columns(self, index: Array) -> Array:
+        """(n, k), in float64, for the flat columns that `index` (k,) names."""
+        backend, source = self.backend, self.source
+        if is_stored_by_columns(source):
+            values = take_rows(by_columns(source), to_host(index), backend).mT
+        else:
+            home = product_backend(source, backend)
+            function = partial(_columns, home.asarray(index))
+            options = {"keep_sparse": True, "threaded": is_sparse(source)}
+            (values,) = map_over_rows(function, [source], home, row_bytes=0, **options)
+        return backend.asarray(values, "float64") - backend.xp.take(self.origin, index)
+
+    def sparse_squares(self, factors: Array) -> Array:
+        """(B, n): the sums of each row's squares times `factors` (B, p), for a sparse block."""
+        backend, home = self.backend, product_backend(self.source, self.backend)
+        # With d = x − o, d² = x² − 2·o·d − o², which spares the block a shift unless o is large.
+        later = self.origin * float(not self.is_far)
+        function = partial(_squares, home.asarray(self.origin - later), home.asarray(factors))
+        (squares,) = map_over_rows(function, [self.source], home, keep_sparse=True, threaded=True)
+        linear = self._replace(dtype="float64").times((factors * later)[:, None, :])[:, 0, :]
+        return backend.asarray(squares).mT - 2 * linear - factors @ (later * later)[:, None]
 
     def contracted(self, contraction: Contraction) -> Array:
         """(B, S·R, n, p_mode)."""
         xp = self.backend.xp
-        function = self._before_origin(_contracted, contraction=contraction)
+        function = partial(_contracted, contraction=contraction)
+        function = partial(_on_shifted, function, self.origin if self.is_far else None, self.dtype)
         (rows,) = map_over_rows(
             function, [self.source], self.backend, row_bytes=self.copied_bytes()
         )
@@ -128,10 +188,6 @@ class RawRows(NamedTuple):
         )
         return results
 
-    def _before_origin(self, function: Any, **constants: Any) -> Any:
-        origin = self.origin if self.is_far else None
-        return partial(_on_shifted, partial(function, **constants), origin, self.dtype)
-
     def copied_bytes(self) -> int:
         """Of one row, by each product."""
         in_place = not self.is_far and has_dtype(self.source, self.dtype)
@@ -146,12 +202,30 @@ def _on_shifted(
     return results
 
 
-def _times(rows: Array, *, weights: Array) -> tuple[Array]:
-    return (matmul(weights, rows.mT).mT,)
+def _times_chunk(
+    is_back: bool, dtype: str, origin: Array | None, chunk: Array, thin: Array
+) -> tuple[Array]:
+    """The chunk, or its transpose, times the columns of `thin`."""
+    rows = sparse_as(chunk, dtype) if is_sparse(chunk) else shifted(chunk, origin, thin.dtype)
+    return (matmul(thin.mT, rows if is_back else transposed(rows)).mT,)
 
 
-def _back(rows: Array, scores: Array) -> tuple[Array]:
-    return (scores.mT @ rows,)
+def _on_columns(function: Any, columns: Array, origin: Array | None, thin: Array) -> Any:
+    return function(origin, transposed(columns), thin)
+
+
+def _columns(index: Array, chunk: Array) -> tuple[Array]:
+    if is_sparse(chunk):
+        return (chunk[:, index].toarray(),)
+    xp = namespace(chunk)
+    rows = xp.reshape(chunk, (chunk.shape[0], -1))
+    # NumPy's `take` would first copy rows that are not in C order.
+    return (rows[:, index] if backend_of(rows) == HOST else xp.take(rows, index, axis=1),)
+
+
+def _squares(origin: Array, factors: Array, chunk: Array) -> tuple[Array]:
+    squares = map_cells(namespace(origin).square, sparse_less(chunk, origin))
+    return (matmul(factors, transposed(squares)).mT,)
 
 
 def _contracted(rows: Array, *, contraction: Contraction) -> tuple[Array]:

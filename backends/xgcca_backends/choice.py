@@ -49,6 +49,8 @@ def choose_backend(requested: str | None, arrays: Sequence[Any], flops: float = 
 
 def why_unusable(name: str) -> str | None:
     """None if a small product runs on the named backend, else the cause and the remedy."""
+    if name.startswith("torch:mps"):
+        return "Apple's GPUs have no float64, which the solvers need; use backend='numpy'."
     try:
         backend = _open(name)
         with backend.activate():

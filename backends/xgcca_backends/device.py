@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import array_api_compat as compat
 import numpy as np
@@ -68,7 +68,15 @@ class Backend:
         return self.library == "cupy" or getattr(self.device, "type", None) == "cuda"
 
     def activate(self) -> AbstractContextManager[Any]:
-        """CuPy allocates and launches on the current device, whatever `device=` says."""
+        """The context in which to compute.
+
+        CuPy allocates and launches on the current device, whatever `device=` says. PyTorch's
+        autocast would round every product to 16 bits.
+        """
+        if self.library == "torch":
+            return cast(
+                AbstractContextManager[Any], self.xp.autocast(self.device.type, enabled=False)
+            )
         return self.device if self.library == "cupy" else nullcontext()
 
     def asarray(self, values: Any, dtype: Any = None) -> Array:

@@ -93,6 +93,22 @@ class SelectedRows(_Derived):
         return _take_or_nan(self.source, self.positions[rows], HOST).astype(self.dtype, copy=False)
 
 
+def computable(array: Any) -> Source:
+    """An array of any library, in a form that the solvers can work with."""
+    if compat.is_dask_array(array) and np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    if compat.is_torch_array(array):
+        # Apple's GPUs have no float64, and NumPy has no bfloat16.
+        array = array.detach().cpu() if array.is_mps else array.detach()
+        return array.float() if array.is_floating_point() and array.itemsize < 4 else array
+    if compat.is_jax_array(array):
+        # Its arrays cannot be written to.
+        array = np.asarray(array)
+    if getattr(array.dtype, "type", type).__module__ == "ml_dtypes":
+        return array.astype(np.float32)
+    return array
+
+
 def sparse_source(item: Any) -> Source:
     """A sparse matrix, or the sparse X of an AnnData object that stays in its file, as a source."""
     if is_sparse_matrix(item):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from xgcca_backends.device import Backend
@@ -14,6 +15,10 @@ _GPU_WORKING_BYTES = 1 << 30
 _NEGLIGIBLE_BYTES = 8 << 20
 
 _OWN_GROUP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+# glibc maps fresh pages for any array larger than the largest yet freed, up to 32 MiB. Freeing one
+# of that size lets the temporaries of each iteration reuse memory, which is up to twice as fast.
+np.empty(31 << 20, np.uint8)
 
 
 def free_memory(backend: Backend) -> int:

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import cho_solve
 
 from xgcca_backends.device import Array, backend_of, is_sparse_matrix, namespace
 from xgcca_backends.sparse import transposed
 
 # SciPy has its own threads, and waking them outweighs its gain on a smaller matrix.
 _LEAST_PARTIAL_ORDER = 250
+
+# From this order, SciPy's loop over a batch is quicker than factorising again.
+_LOOPED_ORDER = 64
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -105,6 +109,8 @@ def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
         solutions = backend.cuda.solve_factored(factors, right)
     elif backend.library == "torch":
         solutions = xp.cholesky_solve(right, factors)
+    elif backend.library == "numpy" and matrices.shape[-1] >= _LOOPED_ORDER:
+        solutions = cho_solve((factors.mT, False), right, check_finite=False)
     else:
         # The standard has no triangular solve. A failed member's factor is I.
         safe = xp.where(succeeded[..., None, None], matrices, factors)

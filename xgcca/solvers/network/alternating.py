@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.descent import Progress, Stop, descend
-from xgcca.solvers.network.jacobians import gauss_newton, head_curvature, penalised
+from xgcca.solvers.network.jacobians import gauss_newton, head_curvature, penalised, plus_diagonal
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import (
     Network,
@@ -48,20 +49,28 @@ class Alternation:
         return self.network.loss
 
 
-def _misfits(fixed: Network, weights: Sequence[Weights], derivatives: bool, piece: Piece) -> Sums:
-    """Per group: the misfits to the variates of `fixed`; then gradients and curvature, if asked."""
-    xp = piece.layout.backend.xp
-    sums: list[Array] = []
-    for index, common in enumerate(variates(piece, fixed)):
-        parameters, head = weights[index]
-        errors = residuals(piece, index, parameters, head, fixed.offsets[index], common)
-        scaled = weighted(piece, index, errors)
-        sums.append(xp.sum(errors * scaled, axis=(2, 3), dtype=xp.float64))
-        if derivatives:
-            sums.append(back_propagate(piece, index, parameters, head, scaled))
-            sums.append(inner_products(scaled, piece.run(index, parameters)[1][-1]))
-            sums.extend(gauss_newton(piece, index, parameters, head))
-    return tuple(sums)
+class _Misfits:
+    """To the variates of a fixed network, which it keeps for as long as the rows stay the same."""
+
+    def __init__(self, fixed: Network, free_heads: bool) -> None:
+        self.fixed, self.free_heads = fixed, free_heads
+        self.last: tuple[Piece | None, list[Array]] = None, []
+
+    def sums(self, weights: Sequence[Weights], derivatives: bool, piece: Piece) -> Sums:
+        """Per group: the misfits; then gradients and curvature, if asked."""
+        if (last := self.last)[0] is not piece:
+            last = self.last = piece, variates(piece, self.fixed)
+        xp = piece.layout.backend.xp
+        sums: list[Array] = []
+        for index, (common, (parameters, head)) in enumerate(zip(last[1], weights, strict=True)):
+            errors = residuals(piece, index, parameters, head, self.fixed.offsets[index], common)
+            scaled = weighted(piece, index, errors)
+            sums.append(xp.sum(errors * scaled, axis=(2, 3), dtype=xp.float64))
+            if derivatives:
+                sums.append(back_propagate(piece, index, parameters, head, scaled))
+                sums.append(inner_products(scaled, piece.run(index, parameters)[1][-1]))
+                sums += gauss_newton(piece, index, parameters, head, self.free_heads)
+        return tuple(sums)
 
 
 def _head_form(head: Array, form: Array) -> Array:
@@ -74,22 +83,18 @@ def _module_losses(problem: Objective, index: int, weights: Weights, misfit: Arr
 
 
 def _propose(
-    problem: Objective, index: int, weights: Weights, sums: Sums, damping: Array, free_heads: bool
+    problem: Objective, index: int, weights: Weights, sums: Sums, damping: Array
 ) -> Weights:
-    backend, xp = problem.layout.backend, problem.layout.backend.xp
+    xp = problem.layout.backend.xp
     parameters, head = weights
     by_weights, by_head, *parts = sums
     gradient = with_penalty(problem, index, parameters, by_weights)
     hidden, cross, own = penalised(problem, index, parameters, gradient, tuple(parts))
-    by_head = by_head + head @ problem.ridges[index]
+    by_head = (by_head + head @ problem.ridges[index])[..., -own.shape[-1] :]
     own = xp.broadcast_to(own, (*head.shape[:2], *own.shape[2:]))
-    if not free_heads:
-        by_head, own = by_head[..., -1:], own[..., -1:, -1:]
-        cross = cross[..., head.shape[-1] - 1 :: head.shape[-1]]
     top = xp.concat([hidden, cross], axis=-1)
     bottom = xp.concat([cross.mT, head_curvature(own, problem.n_components)], axis=-1)
-    matrix = xp.concat([top, bottom], axis=-2)
-    matrix += damping[..., None, None] * backend.eye(matrix.shape[-1])
+    matrix = plus_diagonal(xp.concat([top, bottom], axis=-2), damping[..., None])
     right = xp.concat([gradient, flatten([by_head])], axis=-1)
     step = solve_positive(matrix, right[..., None])[0][..., 0]
     size = parameters.shape[-1]
@@ -105,23 +110,29 @@ def _fit_modules(
     xp = problem.layout.backend.xp
     fixed, damping = state.network, list(state.damping)
     n_members, groups = fixed.loss.shape[0], problem.layout.groups
-    spread = max(1 + group.n_parameters // sum(group.sizes) for group in groups)
-    weights = list(zip(fixed.parameters, fixed.heads, strict=True))
-    for _ in range(_INNER_STEPS):
-        sums = problem.sample.mean(partial(_misfits, fixed, weights, True), n_members * spread)
+    spread = max(
+        1 + group.n_parameters // sum(group.sizes) * (len(group.transfers) > 1) for group in groups
+    )
+    misfits = _Misfits(fixed, free_heads)
+
+    def evaluated(weights: Sequence[Weights], derivatives: bool) -> list[Sums]:
+        function = partial(misfits.sums, weights, derivatives)
+        sums = problem.sample.mean(function, n_members * (spread if derivatives else 1))
         size = len(sums) // len(groups)
-        by_group = [sums[start : start + size] for start in range(0, len(sums), size)]
+        return [sums[start : start + size] for start in range(0, len(sums), size)]
+
+    weights = list(zip(fixed.parameters, fixed.heads, strict=True))
+    sums = evaluated(weights, True)
+    for steps_left in reversed(range(_INNER_STEPS)):
         trials = [
-            _propose(problem, index, weights[index], parts[1:], damping[index], free_heads)
-            for index, parts in enumerate(by_group)
+            _propose(problem, index, weights[index], own[1:], damping[index])
+            for index, own in enumerate(sums)
         ]
-        misfits = problem.sample.mean(partial(_misfits, fixed, trials, False), n_members)
-        for index, (trial, misfit) in enumerate(zip(trials, misfits, strict=True)):
-            before = _module_losses(problem, index, weights[index], by_group[index][0])
-            accepted = _module_losses(problem, index, trial, misfit) < before
-            weights[index] = (
-                xp.where(accepted[..., None], trial[0], weights[index][0]),
-                xp.where(accepted[..., None, None], trial[1], weights[index][1]),
+        for index, tried in enumerate(evaluated(trials, steps_left > 0)):
+            before = _module_losses(problem, index, weights[index], sums[index][0])
+            accepted = _module_losses(problem, index, trials[index], tried[0]) < before
+            weights[index], sums[index] = choose(
+                accepted, (trials[index], tried), (weights[index], sums[index][: len(tried)])
             )
             level = xp.where(accepted, damping[index] / 3, damping[index] * 4)
             level = xp.where(level > _LEAST_DAMPING, level, _LEAST_DAMPING)

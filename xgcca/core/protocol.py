@@ -91,6 +91,10 @@ class Model:
         """
         return self.estimator._refit(data, row_weights)  # type: ignore[no-any-return]
 
+    def estimates(self, data: Dataset) -> dict[str, list[Array | None]]:
+        """Of the fit on `data`, without refitting: what `Replicates.estimates` gives for B = 1."""
+        return self.estimator._estimates(data)  # type: ignore[no-any-return]
+
     def refit_candidates(
         self, data: Dataset, row_weights: Array, candidates: Sequence[Any]
     ) -> Replicates:

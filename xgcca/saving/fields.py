@@ -121,6 +121,7 @@ RECORDS = {
         centre="[H]",
         turn="[H,H]",
         scatter="optional scatter",
+        taus="optional blocks number",
     ),
     "score_map": _record(ScoreMap, blocks="blocks block_map", deflation="text"),
     "block_map": _record(

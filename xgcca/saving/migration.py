@@ -29,7 +29,9 @@ _RECORDS = {
     "solvers.network.coding.Lookup": "lookup",
 }
 
-_ADDED: dict[str, dict[str, Any]] = {}
+_ADDED: dict[str, dict[str, Any]] = {
+    "gcca": {"taus": None},
+}
 """By record or estimator, what format 1 lacks, with the value that gives its results."""
 
 

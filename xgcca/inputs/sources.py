@@ -52,10 +52,10 @@ class _Derived:
         raise NotImplementedError
 
     def __getitem__(self, key: tuple[Any, ...]) -> Array:
-        return self._rows(key[0]) if key[1] is Ellipsis else np.asarray(self._on_disk[key])
+        return self._rows(key[0]) if key[1] is Ellipsis else np.asarray(self.on_disk[key])
 
     @cached_property
-    def _on_disk(self) -> Array:
+    def on_disk(self) -> Array:
         """Rows are made whole, so a pass over columns would otherwise make them at every step."""
         return self.write(scratch_array(self.shape, self.dtype))
 
@@ -110,12 +110,14 @@ def computable(array: Any) -> Source:
 
 
 def sparse_source(item: Any) -> Source:
-    """A sparse matrix, or the sparse X of an AnnData object that stays in its file, as a source."""
+    """What `is_sparse`, or the sparse X of an AnnData object in its file, as a source."""
     if is_sparse_matrix(item):
+        if item.format == "csc" and sparse.issparse(item):
+            return SparseColumns(transposed(item))
         with backend_of(item).activate():
-            if item.format == "csc" and sparse.issparse(item):
-                return SparseColumns(transposed(item))
             return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
+    if is_sparse(item):
+        return computable(item)
     parts = item.group["data"], item.group["indices"], np.asarray(item.group["indptr"][:], np.int64)
     if item.format == "csc":
         return SparseColumns(SparseFile(*parts, item.shape[::-1]))
@@ -123,6 +125,17 @@ def sparse_source(item: Any) -> Source:
 
 
 BackedSparse = sparse_source
+
+
+def take_backed(annotated: Any, rows: Array) -> Any:
+    """Rows of a backed AnnData object, over a temporary file.
+
+    Its own views load their rows into memory, and have no views themselves.
+    """
+    cells = annotated.X
+    values = select_rows(sparse_source(cells) if hasattr(cells, "format") else cells, rows)
+    values = values.on_disk if isinstance(values, SelectedRows) else values
+    return type(annotated)(values, obs=annotated.obs.iloc[rows], var=annotated.var)
 
 
 def count_gaps(source: Source) -> Array:

@@ -153,7 +153,7 @@ def test_a_condition_number_of_a_million_keeps_six_digits(make):
 def test_a_block_that_spans_all_rows_needs_regularising(make, width):
     blocks = arrays(n=20, widths=(3, width))
     with pytest.raises(ValueError, match="tau") as error:
-        make().fit(blocks)
+        make(tau=0.0).fit(blocks)
     assert "block 'b'" in str(error.value).lower()
     assert np.isfinite(make(tau={"b": 0.5}).fit(blocks).scores_["b"]).all()
 

@@ -200,7 +200,6 @@ def test_precision(second, y, dtype, expected):
         ([X, [[1, 2], [3]]], "rows of block 1 differ in length"),
         ([X, pd.DataFrame({"z": [[1]] * 30})], "column 'z' are of type list"),
         ([X, pl.DataFrame(X).lazy()], "collect a lazy one"),
-        ([X, da.from_array(X)[da.from_array(X[:, 0] > 0)]], "compute_chunk_sizes"),
         ({"a": X, "superblock": X}, "kept for results"),
     ],
 )

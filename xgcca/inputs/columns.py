@@ -6,15 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from xgcca.inputs.block import Block
 from xgcca.inputs.dataset import BlockSchema
 from xgcca.inputs.frames import is_null
 from xgcca.inputs.messages import place, some
 from xgcca.inputs.reading import is_xarray
-from xgcca.inputs.sources import map_rows
-from xgcca_backends import Array
+from xgcca.inputs.sources import map_rows, select_sparse_columns
+from xgcca_backends import Array, is_sparse
 
 
 def order_modes(item: Any, schema: BlockSchema) -> Any:
@@ -62,8 +61,8 @@ def order_columns(
     labels = block.labels
     if first is not None and labels:
         labels = {new: labels[old] for new, old in enumerate(first.tolist()) if old in labels}
-    if first is not None and sparse.issparse(block.values) and first.min() >= 0:
-        return replace(block, values=block.values[:, first])
+    if first is not None and is_sparse(block.values) and (filler == 0 or first.min() >= 0):
+        return replace(block, values=select_sparse_columns(block.values, first))
     values = map_rows(partial(_rearrange, orders, filler), block.values, schema.shape)
     return replace(block, values=values, labels=labels)
 

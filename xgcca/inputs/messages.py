@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xgcca.inputs.dataset import BlockSchema, Dataset, Schema
-from xgcca_backends import HOST, Array, map_over_rows, namespace, take_rows, to_host
+from xgcca_backends import HOST, Array, map_cells, map_over_rows, namespace, take_rows, to_host
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -67,7 +67,7 @@ def refuse_non_finite(data: Dataset, block: int) -> None:
     if source is None:
         return
     nan_allowed = data.gaps is not None and data.gaps[block]
-    (faulty,) = map_over_rows(partial(_faulty_rows, nan_allowed), [source], HOST)
+    (faulty,) = map_over_rows(partial(_faulty_rows, nan_allowed), [source], HOST, keep_sparse=True)
     if not faulty.any():
         return
     row = int(faulty.argmax())
@@ -97,7 +97,8 @@ def _faulty_cells(nan_allowed: bool, cells: Array) -> Array:
 
 
 def _faulty_rows(nan_allowed: bool, chunk: Array) -> tuple[Array]:
-    return (_faulty_cells(nan_allowed, chunk).any(axis=tuple(range(1, chunk.ndim))),)
+    faulty = map_cells(partial(_faulty_cells, nan_allowed), chunk)
+    return (np.asarray(faulty.reshape(faulty.shape[0], -1).sum(axis=1)).ravel() > 0,)
 
 
 def report_constant_columns(schema: Schema, block: int, mask: Array) -> None:

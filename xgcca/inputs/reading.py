@@ -10,12 +10,11 @@ import array_api_compat as compat
 import numpy as np
 from narwhals import dependencies as frames
 from narwhals import from_native
-from scipy import sparse
 
 from xgcca.inputs.block import Block
 from xgcca.inputs.frames import read_objects, read_other_frame, read_pandas
-from xgcca.inputs.sources import BackedSparse, map_rows
-from xgcca_backends import Array, Source, to_host
+from xgcca.inputs.sources import computable, map_rows, sparse_source
+from xgcca_backends import Array, Source, is_sparse, to_host
 
 _LABEL_ATTRIBUTES = ("index", "columns", "coords", "obs_names")
 
@@ -147,7 +146,7 @@ def _read_array(item: Any, where: str) -> Block:
             f"There is a single value in {where}, where one row per individual is needed."
         )
     if not all(isinstance(size, int | np.integer) for size in source.shape):
-        raise ValueError(f"The shape of {where} is unknown. Call its compute_chunk_sizes().")
+        raise ValueError(f"The shape of {where} is unknown. Compute it first.")
     kind = getattr(source.dtype, "kind", "c" if "complex" in str(source.dtype) else "f")
     if kind in "OUST" and len(source.shape) <= 2:
         cells = np.asarray(source)
@@ -161,18 +160,14 @@ def _read_array(item: Any, where: str) -> Block:
 
 def as_source(item: Any, where: str) -> Source:
     """Something that the passes over rows can slice, copied only if it must be."""
-    if sparse.issparse(item):
-        return (item.reshape(-1, 1) if item.ndim == 1 else item).tocsr()
+    if is_sparse(item) or (hasattr(item, "to_memory") and hasattr(item, "format")):
+        return sparse_source(item)
     if isinstance(item, np.ndarray):
-        return item if isinstance(item, np.memmap) else to_host(item)
+        return computable(item if isinstance(item, np.memmap) else to_host(item))
     if isinstance(item, list | tuple | range) or np.isscalar(item):
         return _nested(item, where)
-    if hasattr(item, "to_memory") and hasattr(item, "format"):
-        return BackedSparse(item)
-    if compat.is_torch_array(item):
-        if item.layout != sys.modules["torch"].strided:
-            raise TypeError(f"The tensor in {where} is sparse. Pass a SciPy sparse matrix instead.")
-        return item.detach()
+    if compat.is_torch_array(item) and item.layout != sys.modules["torch"].strided:
+        raise TypeError(f"The tensor in {where} is sparse. Pass a SciPy sparse matrix instead.")
     if hasattr(item, "shape") and hasattr(item, "dtype"):
         for name in () if compat.is_array_api_obj(item) else _LABEL_ATTRIBUTES:
             if hasattr(getattr(item, name, None), "__len__"):
@@ -180,6 +175,7 @@ def as_source(item: Any, where: str) -> Source:
                     f"The {type(item).__name__} in {where} has labels ({name}) that xgcca cannot "
                     "read. Convert it to pandas or xarray."
                 )
+        item = computable(item)
         return map_rows(np.asarray, item, item.shape[1:]) if _gives_masks(item) else item
     raise TypeError(
         f"The {type(item).__name__} in {where} is not a supported block. Pass an array, a data "

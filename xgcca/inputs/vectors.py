@@ -64,15 +64,18 @@ def read_weights(sample_weight: Any) -> Block:
     return replace(block, values=weights)
 
 
-def read_groups(groups: Any) -> Block:
-    """Codes in the labels' sorted order. Unlike a block, groups may be identifiers or dates."""
+def read_groups(groups: Any, name: str = "groups") -> Block:
+    """Codes (n, levels), in the labels' sorted order. They may be identifiers or dates."""
     labels = np.asarray(groups, object) if isinstance(groups, list | tuple) else to_host(groups)
-    if labels.ndim == 0 or labels.size != len(labels):
-        raise ValueError(f"groups needs one label per row, not the shape {labels.shape}.")
-    labels = labels.ravel()
-    if any(map(is_null, labels)) if labels.dtype == object else (labels != labels).any():
-        raise ValueError("groups has missing labels. Give every row a group.")
-    return Block(_sorted_codes(labels), index=row_labels(groups))
+    if labels.ndim not in (1, 2) or 0 in labels.shape[1:]:
+        raise ValueError(
+            f"{name} needs one label per row, or a column of labels for each level, not the "
+            f"shape {labels.shape}."
+        )
+    if any(map(is_null, labels.flat)) if labels.dtype == object else (labels != labels).any():
+        raise ValueError(f"{name} has missing labels. Give every row one.")
+    columns = labels.T if labels.ndim == 2 else [labels]
+    return Block(np.column_stack(list(map(_sorted_codes, columns))), index=row_labels(groups))
 
 
 def _sorted_codes(labels: Array) -> Array:

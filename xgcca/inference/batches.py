@@ -1,12 +1,11 @@
 """Running draws in batches that fit the memory, over joblib's workers, with a progress bar."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from tqdm import tqdm
 
 from xgcca.core.checks import whole_number
@@ -14,6 +13,7 @@ from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset
 from xgcca_backends import Array, Backend, free_memory
 
+MOST_DRAWS = 1_000_000
 # On a processor, larger batches than this fall out of the cache and run no faster.
 _HOST_BATCH_BYTES = 128 << 20
 # So many share each pass over the rows, however large they are.
@@ -79,11 +79,19 @@ class Schedule:
         workers = effective_n_jobs(self.n_jobs)
         batches = split(range(count), max(-(-count // size), workers))
         tasks = split(batches, len(batches) if workers == 1 else _TASKS_PER_WORKER * workers)
-        # Without max_nbytes, arrays would reach the workers as files, which are read in chunks.
-        parallel = Parallel(self.n_jobs, return_as="generator", batch_size=1, max_nbytes=None)
-        tallies = parallel(delayed(_run_task)(batch, task, backend) for task in tasks)
-        with tqdm(total=count, desc=title, delay=_QUIET_SECONDS, disable=not self.progress) as bar:
-            return combined(map(partial(_reported, bar), tasks, tallies))
+        # joblib's multiprocessing backend pickles no closure, and returns no generator.
+        portable = wrap_non_picklable_objects(batch)
+
+        def results(parallel: Parallel, bar: Any) -> Iterator[DrawResults]:
+            for wave in split(tasks, -(-len(tasks) // workers)):
+                yield from parallel(delayed(_run_task)(portable, task, backend) for task in wave)
+                bar.update(sum(len(draws) for task in wave for draws in task))
+
+        with (
+            Parallel(self.n_jobs, batch_size=1) as parallel,
+            tqdm(total=count, desc=title, delay=_QUIET_SECONDS, disable=not self.progress) as bar,
+        ):
+            return combined(results(parallel, bar))
 
 
 def split(items: Sequence[Any], count: int) -> list[Any]:
@@ -97,8 +105,3 @@ def _run_task(
 ) -> DrawResults:
     with backend.activate():
         return combined(map(batch, task))
-
-
-def _reported(bar: Any, task: list[range], tally: DrawResults) -> DrawResults:
-    bar.update(sum(map(len, task)))
-    return tally

@@ -7,25 +7,26 @@ import numpy as np
 from sklearn.base import clone
 
 from xgcca.core.checks import seed_of
-from xgcca.core.estimator import MultiblockEstimator
+from xgcca.core.protocol import Model
 from xgcca.core.replicates import Replicates
 from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.draws import Resampler
 from xgcca.inputs import Dataset, refit_imputation
-from xgcca.prediction.base import Predictor
+from xgcca.prediction.outcome import model_of, read_for
 from xgcca_backends import Array, to_host
 
 
 def read_data(model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any) -> Dataset:
     """The data as the model reads them."""
-    if not isinstance(model, MultiblockEstimator | Predictor):
+    try:
+        own = model_of(model)
+    except TypeError:
         raise TypeError(
             "model must be an xgcca estimator, such as RGCCA() or MultiblockClassifier(RGCCA()), "
             f"not {model!r}."
-        )
-    data = model._read(blocks, y, sample_weight, groups)
-    is_fitted = isinstance(model, MultiblockEstimator) and model.__sklearn_is_fitted__()
-    if is_fitted and model._origin.outcome and not data.origin.outcome:
+        ) from None
+    data = read_for(model, blocks, y, sample_weight, groups)
+    if own.is_fitted and own.origin.outcome and not data.origin.outcome:
         raise ValueError(
             "This model was fitted with y, and would be another model without it. Pass y, and if "
             "the model is part of a classifier or regressor, pass that in its place."
@@ -35,7 +36,7 @@ def read_data(model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any) 
 
 def private_copy(model: Any) -> Any:
     """An unfitted clone of the multiblock model, whose random starts are the same in every call."""
-    own = clone(model._multiblock() if isinstance(model, Predictor) else model)
+    own = clone(model_of(model).estimator)
     if isinstance(getattr(own, "random_state", None), np.random.Generator | np.random.RandomState):
         own.random_state = seed_of(own.random_state, fresh=True)
     return own
@@ -55,13 +56,13 @@ def resample(
     def batch(draws: range) -> DrawResults:
         weights = data.backend.asarray(resampler.draw(draws))
         own = refit_imputation(data, weights[0, :])
-        fits = model._refit(own, weights)
+        fits = Model(model).refit(own, weights)
         result = tally(fits, own, weights)
         converged, degenerate = to_host(data.backend.xp.stack([fits.converged, fits.degenerate]))
         result.sums.update(unconverged=np.sum(~converged), degenerate=np.sum(degenerate))
         return result
 
-    n_scores = sum(scores.shape[1] for scores in model._solution.scores)
+    n_scores = sum(scores.shape[1] for scores in Model(model).training_scores)
     size = schedule.members(model, data, extra_bytes=80 * data.n_rows * n_scores)
     # A draw that imputes for itself has cells of its own, which no other can share.
     return schedule.run(batch, count, 1 if data.unfilled else size, data.backend, title)

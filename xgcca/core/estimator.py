@@ -17,7 +17,7 @@ from xgcca import summary
 from xgcca.core.links import link_matrix
 from xgcca.inputs import labelling
 from xgcca.inputs.assembly import Options, read_new, read_training
-from xgcca.inputs.blocks import Blocks, given, refuse_misordered_outcome, refuse_split_list
+from xgcca.inputs.blocks import Blocks, given, refuse_misordered_outcome
 from xgcca.inputs.categories import Indicators, has_nominal
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
 from xgcca.inputs.evaluation import (
@@ -52,6 +52,10 @@ class Fit(Generic[Solution]):
     repair: Repair
     weights: Array | None = None
     present: tuple[Array | None, ...] | None = None
+
+
+def _opened(blocks: Any) -> Any:
+    return blocks.blocks if isinstance(blocks, Blocks) else blocks
 
 
 class MultiblockEstimator(
@@ -163,7 +167,7 @@ class MultiblockEstimator(
         result = labelling.per_block_result(labelled, data.schema, data.origin)
         if data.origin.keyed:
             result = {name: values for name, values in result.items() if values is not None}
-        elif data.schema.response is not None and len(given(blocks).blocks) < len(data.sources):
+        elif data.schema.response is not None and len(_opened(blocks)) < len(data.sources):
             del result[data.schema.response]
         boxed = isinstance(blocks, Blocks)
         if (library := self._output_library(boxed)) != "default":
@@ -174,7 +178,8 @@ class MultiblockEstimator(
     def _evaluate(
         self, method: Callable[[Self, Dataset], RowResults], data: Dataset
     ) -> list[Array | None]:
-        if not is_distributed(data.sources):
+        # A row's centring within its label needs the rows of other chunks.
+        if not is_distributed(data.sources) or data.within is not None:
             return evaluate(partial(method, self), repair_new_rows(data))
         # The model travels to the workers, so it leaves the training rows behind.
         fit, light = self._fit_record, copy(self)
@@ -333,7 +338,6 @@ class MultiblockEstimator(
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Dataset:
         """Training input, read without touching the estimator."""
-        refuse_split_list(blocks)
         y = y if self._y_is_block else None
         data = read_training(given(blocks, y, sample_weight, groups), self._options())
         return replace(data, sources=keep_on_device(data.sources, data.backend))
@@ -342,10 +346,18 @@ class MultiblockEstimator(
         """Input in the fitted schema, with the fitted `missing` rule applied."""
         return repair_new_rows(self._read_unrepaired(blocks, y, sample_weight))
 
-    def _read_unrepaired(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
+    def _read_unrepaired(
+        self, blocks: Any, y: Any = None, sample_weight: Any = None, new_categories: bool = True
+    ) -> Dataset:
         fit, arguments = self._fit_record, given(blocks, y, sample_weight)
         return read_new(
-            arguments, self._options(), fit.schema, fit.origin, fit.repair, self._spare_cells
+            arguments,
+            self._options(),
+            fit.schema,
+            fit.origin,
+            fit.repair,
+            self._spare_cells,
+            new_categories,
         )
 
     def _spare_cells(self, block: int) -> Array | None:

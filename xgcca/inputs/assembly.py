@@ -13,12 +13,19 @@ from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, LabelledRows, align
 from xgcca.inputs.block import Block
 from xgcca.inputs.categories import encode, learn_categories, refuse_serial_numbers
 from xgcca.inputs.columns import order_columns, order_modes
+from xgcca.inputs.covariates import (
+    adjusted_for,
+    design_matrix,
+    refuse_exhausted_rows,
+    unseen_categories,
+    with_covariates,
+)
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
-from xgcca.inputs.gaps import count_gaps, learn_repair, observed_means, refuse_empty_columns
-from xgcca.inputs.messages import place, some
+from xgcca.inputs.gaps import learn_repair, refuse_empty_columns
+from xgcca.inputs.messages import place, some, warn
 from xgcca.inputs.reading import read_block, unpack
 from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block, refuse_unknown_blocks
-from xgcca.inputs.sources import float_type, select_rows
+from xgcca.inputs.sources import count_gaps, float_type, observed_means, select_rows
 from xgcca.inputs.vectors import read_groups, read_outcome, read_weights
 from xgcca_backends import HOST, Array, Backend, backend_of, choose_backend
 
@@ -41,6 +48,8 @@ class Given:
     groups: Any = None
     order: Any = None
     """Row labels that fix the order of the rows: those of a `Blocks`."""
+    covariates: Block | None = None
+    within: Block | None = None
 
 
 @dataclass(frozen=True)
@@ -59,14 +68,23 @@ class Options:
 
 @dataclass(frozen=True)
 class _Table:
-    """Blocks, weights and groups whose rows correspond."""
+    """Blocks, and what comes beside them, with rows that correspond."""
 
     blocks: dict[Any, Block]
     n_rows: int
     index: Any
-    weights: Array | None
-    groups: Array | None
+    sides: dict[str, Block]
+    """Those given of sample_weight, groups, covariates and within."""
     dropped: Any = None
+
+    def side(self, name: str) -> Array | None:
+        return self.sides[name].values if name in self.sides else None
+
+    @property
+    def counted(self) -> Array | None:
+        """The rows of positive weight, unless all are."""
+        weights = self.side("sample_weight")
+        return None if weights is None or weights.all() else weights > 0
 
 
 def read_training(given: Given, options: Options) -> Dataset:
@@ -82,21 +100,24 @@ def read_training(given: Given, options: Options) -> Dataset:
     table = _match_rows(blocks, given, _JOINS[rule])
     if rule == "drop":
         table = _drop_incomplete_rows(table)
-    counted = None if table.weights is None or table.weights.all() else table.weights > 0
+    counted = table.counted
     if (n_counted := table.n_rows if counted is None else int(counted.sum())) < 2:
         raise ValueError(
             f"A fit needs at least 2 rows of positive weight, and there are {n_counted}"
             + (' after missing="drop". Try missing="mask".' if rule == "drop" else ".")
         )
     schema = _learn_schema(table, options, counted, given.y is not None)
+    schema = with_covariates(schema, table.sides.get("covariates"), options.adjust, counted)
+    schema = replace(schema, within=given.within is not None)
     data = _dataset(
         table, schema, options, keyed, given.y is not None, rule == "raise" and counted is None
     )
     if counted is not None and rule in ("raise", "drop"):
         data = _excuse_unweighted_categories(data, table, counted)
-    return (
-        learn_repair(data, rule) if rule in ("mean", "mask") else replace(data, repair=Repair(rule))
-    )
+    data = learn_repair(data, rule)
+    if schema.within or schema.covariates:
+        refuse_exhausted_rows(data)
+    return data
 
 
 def _check_blocks(blocks: dict[Any, Block], accepts_tensors: bool) -> None:
@@ -121,7 +142,8 @@ def _outcome_name(blocks: dict[Any, Block], keyed: bool, response: Any) -> Any:
 
 
 def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
-    extras = {}
+    sides = {"covariates": given.covariates, "within": given.within}
+    extras = {name: block for name, block in sides.items() if block is not None}
     if given.sample_weight is not None:
         extras["sample_weight"] = read_weights(given.sample_weight)
     if given.groups is not None:
@@ -137,40 +159,38 @@ def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
     alignment = align(rows, extra_rows, join, given.order)
     if alignment.n_rows == 0:
         raise ValueError("The blocks have no rows.")
-    ordered = list(map(_select, [*blocks.values(), *extras.values()], alignment.positions))
-    vectors = {name: b.values for name, b in zip(extras, ordered[len(blocks) :], strict=True)}
+    ordered = list(map(select_block, [*blocks.values(), *extras.values()], alignment.positions))
     return _Table(
         dict(zip(blocks, ordered, strict=False)),
         alignment.n_rows,
         alignment.index,
-        vectors.get("sample_weight"),
-        vectors.get("groups"),
+        dict(zip(extras, ordered[len(blocks) :], strict=True)),
         alignment.left_out,
     )
 
 
-def _select(block: Block, positions: Array | None) -> Block:
+def select_block(block: Block, positions: Array | None) -> Block:
     if positions is None:
         return block
     return replace(block, values=select_rows(block.values, positions))
 
 
 def _drop_incomplete_rows(table: _Table) -> _Table:
-    complete = np.all([count_gaps(block.values) == 0 for block in table.blocks.values()], axis=0)
+    blocks = [*table.blocks.items(), *(s for s in table.sides.items() if s[0] == "covariates")]
+    complete = np.all([count_gaps(block.values) == 0 for _, block in blocks], axis=0)
     if complete.all():
         return table
     if not complete.any():
-        for name, block in table.blocks.items():
+        for name, block in blocks:
             totals = observed_means(block.values, np.ones(table.n_rows))[1]
             refuse_empty_columns(totals, partial(place, block.schema(name)))
     kept, index = np.flatnonzero(complete), table.index
     dropped: Any = np.flatnonzero(~complete) if index is None else index[~complete]
     return _Table(
-        {name: _select(block, kept) for name, block in table.blocks.items()},
+        {name: select_block(block, kept) for name, block in table.blocks.items()},
         len(kept),
         None if index is None else index[kept],
-        None if table.weights is None else table.weights[kept],
-        None if table.groups is None else table.groups[kept],
+        {name: select_block(block, kept) for name, block in table.sides.items()},
         dropped if table.dropped is None else dropped.append(table.dropped),
     )
 
@@ -211,7 +231,7 @@ def _excuse_unweighted_categories(data: Dataset, table: _Table, counted: Array) 
     ):
         if schema.categories and (lost := count_gaps(sources[position]) > 0).any():
             stand_ins = np.where(lost & ~counted, counted.argmax(), np.arange(data.n_rows))
-            sources[position] = encode(_select(block, stand_ins), schema, strict=True)
+            sources[position] = encode(select_block(block, stand_ins), schema, strict=True)
             present[position] = data.backend.asarray(~lost, "float64")
     if all(rows is None for rows in present):
         return data
@@ -239,25 +259,43 @@ def _dataset(
         outcome=outcome,
         dropped=table.dropped,
     )
-    nesting = None if table.groups is None else table.groups.reshape(table.n_rows, -1)
+    weights, groups, covariates = table.side("sample_weight"), table.side("groups"), None
+    if schema.covariates is not None:
+        covariates = design_matrix(
+            table.sides["covariates"],
+            schema.covariates,
+            table.counted,
+            gaps=options.missing != "raise",
+            index=table.index,
+        )
     return Dataset(
         schema,
         sources,
         table.n_rows,
         backend,
         _precision(options.dtype, table),
-        weights=None if table.weights is None else _move(table.weights, backend),
-        groups=None
-        if nesting is None
-        else np.unique(nesting, axis=0, return_inverse=True)[1].ravel(),
-        nesting=nesting,
+        weights=_move(weights, backend),
+        groups=_crossed(groups),
+        nesting=None if groups is None else groups.reshape(table.n_rows, -1),
+        covariates=_move(covariates, backend),
+        within=_crossed(table.side("within")),
         origin=origin,
     )
 
 
-def _move(weights: Array, backend: Backend) -> Array:
+def _move(values: Array | None, backend: Backend) -> Array | None:
     with backend.activate():
-        return backend.asarray(weights)
+        return None if values is None else backend.asarray(values)
+
+
+def _crossed(levels: Array | None) -> Array | None:
+    """Codes 0, 1, … of the distinct rows of codes (n,) or (n, levels)."""
+    if levels is None:
+        return None
+    codes = np.zeros(len(levels), np.int64)
+    for level in levels.reshape(len(levels), -1).T:
+        codes = np.unique(codes * (level.max() + 1) + level, return_inverse=True)[1]
+    return codes
 
 
 def _home(arrays: list[Array]) -> Backend:
@@ -286,10 +324,12 @@ def read_new(
     origin: Origin,
     repair: Repair,
     unused: Callable[[int], Array | None],
+    new_categories: bool = True,
 ) -> Dataset:
     """New rows in the training order of blocks, modes, columns and codes. Gaps are left as NaN.
 
-    `unused(block)` marks the cells that may be left out.
+    `unused(block)` marks the cells that may be left out. Under a `missing` rule, a category that
+    training never saw is a gap, unless `new_categories` is false.
     """
     items, keyed = unpack(given.blocks)
     items = _by_training_name(items, keyed, schema, origin)
@@ -310,13 +350,58 @@ def read_new(
         block, wanted = read_outcome(given.y), schema.blocks[-1]
         block = replace(block, coordinates=None) if wanted.shape == (1,) else block
         blocks[wanted.name] = conform(block, wanted.name)
+    given = _with_training_sides(given, schema)
     # A `Blocks` has promised scikit-learn one result for each of its rows.
     join = "union" if repair.rule == "drop" and given.order is not None else _JOINS[repair.rule]
     table = _match_rows(blocks, given if outcome else replace(given, y=None), join)
-    data = _dataset(
-        replace(table, dropped=None), schema, options, keyed, outcome, repair.rule == "raise"
-    )
+    table, options = replace(table, dropped=None), replace(options, missing=repair.rule)
+    data = _dataset(table, schema, options, keyed, outcome, repair.rule == "raise")
+    if not new_categories:
+        _refuse_late_categories(table, data)
+    if data.within is not None:
+        _report_lone_rows(data.within)
     return data if repair.rule == "raise" else replace(data, repair=repair)
+
+
+def _with_training_sides(given: Given, schema: Schema) -> Given:
+    """With the covariates in training's order, and without what training did not use."""
+    wanted = {"covariates": schema.covariates is not None, "within": schema.within}
+    if any(is_wanted and getattr(given, name) is None for name, is_wanted in wanted.items()):
+        arguments = "".join(f", {name}=..." for name, is_wanted in wanted.items() if is_wanted)
+        raise ValueError(
+            f"The model was adjusted for {adjusted_for(schema)}, so new rows need them too. Pass "
+            f"xgcca.Blocks(blocks{arguments})."
+        )
+    covariates = None
+    if given.covariates is not None and schema.covariates is not None:
+        covariates = order_columns(given.covariates, schema.covariates, lambda: None, np.nan)
+    return replace(given, covariates=covariates, within=given.within if schema.within else None)
+
+
+def _refuse_late_categories(table: _Table, data: Dataset) -> None:
+    for schema, source in zip(data.schema.blocks, data.sources, strict=True):
+        if schema.categories and source is not None:
+            block = table.blocks[schema.name]
+            rows = count_gaps(source) > count_gaps(block.values)
+            if len(late := np.flatnonzero(rows if table.counted is None else rows & table.counted)):
+                column, labels = unseen_categories(select_block(block, late), schema)
+                raise ValueError(
+                    f"The first batch of partial_fit fixes the categories, and "
+                    f"{place(schema, column)} now has others: {some(labels, len(labels))}. Put a "
+                    "row of each in the first batch, or use fit."
+                )
+
+
+def _report_lone_rows(within: Array) -> None:
+    lone = int((np.bincount(within) == 1).sum())
+    fault = "Rows are centred by the others that share their label of within=, and"
+    if lone == len(within):
+        raise ValueError(
+            f"{fault} each of these {lone} rows is alone in its label. Pass all the rows of a "
+            "study or subject together; in cross-validation, split by those labels."
+        )
+    if lone:
+        warn(f"{fault} {lone} of these {len(within)} rows are alone in theirs. They score 0.")
 
 
 def _by_training_name(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from xgcca.solvers.core.rows import WeightedRows
 from xgcca_backends import HOST, Array, Backend, Source
 
 Missing: TypeAlias = Literal["raise", "mean", "drop", "mask"]
@@ -26,6 +27,8 @@ class BlockSchema:
     """The positions in `categories` whose order has a meaning."""
     baseline: bool = False
     """Whether the first category of a nominal column goes without an indicator."""
+    adjusted: bool = False
+    """Whether covariates are removed from it."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Schema:
     blocks: tuple[BlockSchema, ...]
     response: int | None = None
     """The position of the block that came from `y`, or that `response=` names."""
+    covariates: BlockSchema | None = None
+    within: bool = False
+    """Whether every block is centred within labels."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,8 @@ class Repair:
     absent_rows: tuple[int, ...] | None = None
     """Per block."""
     imputers: tuple[Imputer, ...] | None = None
+    covariates: Imputer | None = None
+    """For gaps in the covariates, with their categories as indicators."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +115,27 @@ class Dataset:
     """Codes 0, 1, … of the innermost groups, int64 (n,) on the host."""
     nesting: Array | None = None
     """Codes of each level of `groups`, outermost first: (n, levels) on the host."""
+    covariates: Array | None = None
+    """float64 (n, c) on the backend, with categories as indicators. Finite once repaired."""
+    within: Array | None = None
+    """Codes of the labels within which the blocks are centred, int64 (n,) on the host."""
     origin: Origin = Origin(keyed=False, kinds=(), home=HOST)
     repair: Repair = Repair()
     unfilled: "Dataset | None" = None
     """The same rows before imputation, if any cell was imputed."""
+
+    def rows(self, weights: Array | None = None) -> WeightedRows:
+        """What a solver reads, under the dataset's own weights or under others (B, n)."""
+        if weights is None and self.weights is not None:
+            weights = self.weights[None, :]
+        some_absent = any(has is not None for has in self.present or ())
+        return WeightedRows(
+            self.sources,
+            weights,
+            self.present if some_absent else None,
+            self.backend,
+            self.dtype,
+            self.covariates,
+            [block.adjusted for block in self.schema.blocks],
+            self.within,
+        )

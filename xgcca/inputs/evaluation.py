@@ -63,16 +63,19 @@ def evaluate_lazily(model: Model, data: Dataset) -> list[Array | None]:
     """The same for unrepaired rows with a Dask source, as Dask arrays. Nothing is computed."""
     heights = next(filter(compat.is_dask_array, data.sources)).chunks[0]
     numbers = import_module("dask.array").arange(data.n_rows, chunks=(heights,))
-    template = replace(data, sources=(), origin=replace(data.origin, index=None))
+    template = replace(data, sources=(), covariates=None, origin=replace(data.origin, index=None))
     function = partial(_evaluate_chunk, model, template)
-    results = defer_over_rows(function, [numbers, *data.sources], data.backend)
+    sources = [numbers, data.covariates, *data.sources]
+    results = defer_over_rows(function, sources, data.backend, keep_sparse=True)
     return [array if array.shape[1] else None for array in results]
 
 
 def _evaluate_chunk(
-    model: Model, template: Dataset, numbers: Array, *chunks: Array | None
+    model: Model, template: Dataset, numbers: Array, covariates: Array | None, *chunks: Array | None
 ) -> tuple[Array, ...]:
     origin = replace(template.origin, index=to_host(numbers))
-    data = replace(template, sources=chunks, n_rows=numbers.shape[0], origin=origin)
+    data = replace(
+        template, sources=chunks, covariates=covariates, n_rows=numbers.shape[0], origin=origin
+    )
     nothing = data.backend.zeros((data.n_rows, 0))
     return tuple(nothing if a is None else a for a in evaluate(model, repair_new_rows(data)))

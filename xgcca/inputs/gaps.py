@@ -6,40 +6,12 @@ from math import prod
 
 import numpy as np
 
+from xgcca.inputs.covariates import design
 from xgcca.inputs.dataset import BlockSchema, Dataset, Imputer, Missing, Repair
 from xgcca.inputs.imputation import fit_imputer, impute
-from xgcca.inputs.messages import describe, refuse_non_finite
-from xgcca.inputs.sources import SelectedRows, map_rows, select_rows
-from xgcca_backends import HOST, Array, Source, map_over_rows, sum_over_rows, to_host
-
-
-def count_gaps(source: Source) -> Array:
-    """The NaN cells of each row, (n,) on the host."""
-    if getattr(source.dtype, "kind", "f") != "f":
-        return np.zeros(source.shape[0], np.intp)
-    return map_over_rows(_count_chunk, [source], HOST)[0]
-
-
-def _count_chunk(chunk: Array) -> tuple[Array]:
-    gaps = np.isnan(chunk)
-    if not gaps.any():
-        return (np.zeros(len(chunk), np.intp),)
-    return (np.count_nonzero(gaps, axis=tuple(range(1, chunk.ndim))),)
-
-
-def observed_means(source: Source, weights: Array) -> tuple[Array, Array]:
-    """Each flat column's weighted mean over its observed cells, and the weight of those."""
-    with np.errstate(invalid="ignore"):
-        sums, totals = sum_over_rows(_sum_observed, [source, weights], HOST)
-    return sums / np.where(totals > 0, totals, 1.0), totals
-
-
-def _sum_observed(chunk: Array, weights: Array) -> tuple[Array, Array]:
-    cells = chunk.reshape(len(chunk), -1)
-    gaps = np.isnan(cells)
-    if not gaps.any():
-        return weights @ cells, np.full(cells.shape[1], weights.sum())
-    return weights @ np.where(gaps, 0.0, cells), weights @ ~gaps
+from xgcca.inputs.messages import describe, place, refuse_non_finite
+from xgcca.inputs.sources import SelectedRows, count_gaps, map_rows, observed_means, select_rows
+from xgcca_backends import Array, Source, to_host
 
 
 def refuse_empty_columns(totals: Array, where: partial[str]) -> None:
@@ -49,8 +21,13 @@ def refuse_empty_columns(totals: Array, where: partial[str]) -> None:
 
 
 def learn_repair(data: Dataset, rule: Missing) -> Dataset:
-    """Apply "mean" or "mask" to training rows, and record what new rows will need."""
+    """Apply the rule to training rows, and record what new rows will need."""
+    if rule == "raise":
+        return data
     weights = np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
+    covariates = _covariate_imputer(data, rule, weights)
+    if rule == "drop":
+        return replace(data, repair=Repair(rule, covariates=covariates))
     counts = [count_gaps(source) for source in data.sources]
     widths = [prod(block.shape) for block in data.schema.blocks]
     absent = [
@@ -73,11 +50,47 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
         filled_cells=tuple(int(c[~a].sum()) for c, a in zip(counts, absent, strict=True)),
         absent_rows=tuple(int(rows.sum()) for rows in absent),
         imputers=tuple(imputers) or None,
+        covariates=covariates,
     )
-    repaired = _repair(replace(data, repair=repair), list(counts))
-    if rule == "mask" and any(repair.filled_cells or ()):
+    repaired = _fill_covariates(_repair(replace(data, repair=repair), list(counts)))
+    is_imputed = rule == "mask" and any(repair.filled_cells or ())
+    if is_imputed or repaired.covariates is not data.covariates:
         return replace(repaired, unfilled=replace(data, repair=repair, present=repaired.present))
     return repaired
+
+
+def _covariate_imputer(data: Dataset, rule: Missing, weights: Array) -> Imputer | None:
+    if data.schema.covariates is None:
+        return None
+    values, schema = to_host(data.covariates), design(data.schema.covariates)
+    means, totals = observed_means(values, weights)
+    if data.repair.covariates is None:
+        refuse_empty_columns(totals, partial(place, schema))
+    if rule == "mask":
+        return fit_imputer(values, schema, weights, means)
+    return Imputer(means, np.ones_like(means), np.zeros((len(means), 0)))
+
+
+def _fill_covariates(data: Dataset) -> Dataset:
+    """Under "drop", a row with a gap there is also absent from the blocks that are adjusted."""
+    if data.schema.covariates is None or data.repair.covariates is None:
+        return data
+    values = to_host(data.covariates)
+    if (complete := ~np.isnan(values).any(axis=1)).all():
+        return data
+    filled = impute(values, design(data.schema.covariates), data.repair.covariates)
+    data = replace(data, covariates=data.backend.asarray(filled))
+    if data.repair.rule != "drop":
+        return data
+    known = data.backend.asarray(complete, "float64")
+    present = zip(data.present or [None] * len(data.sources), data.schema.blocks, strict=True)
+    return replace(
+        data,
+        present=tuple(
+            (known if has is None else known * has) if block.adjusted else has
+            for has, block in present
+        ),
+    )
 
 
 def _refuse_isolated_blocks(data: Dataset, has: Array) -> None:
@@ -93,11 +106,42 @@ def _refuse_isolated_blocks(data: Dataset, has: Array) -> None:
         )
 
 
+def refuse_unstreamable(data: Dataset) -> None:
+    """Refuse an unrepaired batch of `partial_fit` whose treatment later batches would change."""
+    if data.within is not None:
+        raise ValueError(
+            "partial_fit cannot centre within labels, whose means later batches may change. Use "
+            "fit, which reads files and Dask arrays in chunks, or give the labels as a covariate."
+        )
+    if (rule := data.repair.rule) not in ("mean", "mask"):
+        return
+    named = list(zip(data.schema.blocks, data.sources, strict=True))
+    if data.schema.covariates is not None:
+        named.append((data.schema.covariates, data.covariates))
+    for schema, source in named:
+        gaps = count_gaps(source)
+        may_be_absent = rule == "mask" and schema is not data.schema.covariates
+        if ((gaps > 0) & ((gaps < prod(schema.shape)) | (not may_be_absent))).any():
+            raise ValueError(
+                f"partial_fit cannot fill the gaps in {place(schema)} with values that later "
+                'batches would change. Use missing="drop", or fit, which reads files and Dask '
+                "arrays in chunks."
+            )
+
+
 def repair_new_rows(data: Dataset) -> Dataset:
     """Apply the training rule, `data.repair`, to other rows. "drop" only marks them absent."""
     if data.repair.rule == "raise":
         return data
-    return _repair(data, [None if s is None else count_gaps(s) for s in data.sources])
+    counts = [None if source is None else count_gaps(source) for source in data.sources]
+    return _fill_covariates(_repair(data, counts))
+
+
+def with_partial_rows(data: Dataset) -> Dataset:
+    """New rows of which "drop" is to keep those that have any cell, with gaps at the mean."""
+    if data.repair.rule != "drop":
+        return data
+    return replace(data, repair=replace(data.repair, rule="mask"))
 
 
 def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
@@ -111,22 +155,25 @@ def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
     for block, (schema, count) in enumerate(zip(data.schema.blocks, counts, strict=True)):
         if count is None or not gaps[block]:
             continue
-        if imputers is None:
-            has, sources[block] = count == 0, map_rows(_zero_gaps, sources[block], schema.shape)
+        has = count == 0 if data.repair.rule == "drop" else count < prod(schema.shape)
+        if imputers is None and count[has].any():
+            data = replace(data, gaps=gaps)
         else:
-            has = count < prod(schema.shape)
-            sources[block] = _complete(sources[block], schema, imputers[block], count)
+            imputer = None if imputers is None else imputers[block]
+            sources[block] = _complete(sources[block], schema, imputer, count)
         if not has.all():
             present[block] = data.backend.asarray(has, "float64")
     some_absent = any(rows is not None for rows in present)
     return replace(data, sources=tuple(sources), present=tuple(present) if some_absent else None)
 
 
-def _complete(source: Source, schema: BlockSchema, imputer: Imputer, count: Array) -> Source:
+def _complete(source: Source, schema: BlockSchema, imputer: Imputer | None, count: Array) -> Source:
     whole = count == 0
     if isinstance(source, SelectedRows) and whole.any() and (source.positions[~whole] < 0).all():
         # Any row can stand in for an absent one, and so a sparse block stays sparse.
         return select_rows(source, np.where(whole, np.arange(len(whole)), whole.argmax()))
+    if imputer is None:
+        return map_rows(_zero_gaps, source, schema.shape)
     return impute(source, schema, imputer)
 
 
@@ -147,12 +194,14 @@ def refit_imputation(data: Dataset, row_weights: Array) -> Dataset:
     for block, (source, schema) in enumerate(zip(raw.sources, raw.schema.blocks, strict=True)):
         has = raw.present and raw.present[block]
         weights = to_host(row_weights) * (1.0 if has is None else to_host(has))
-        if weights.any() and (raw.repair.filled_cells or ())[block]:
+        if imputers and weights.any() and (raw.repair.filled_cells or ())[block]:
             imputers[block] = fit_imputer(
                 source, schema, weights, observed_means(source, weights)[0]
             )
             sources[block] = impute(source, schema, imputers[block])
         else:
             sources[block] = data.sources[block]
-    repair = replace(raw.repair, imputers=tuple(imputers))
-    return replace(data, sources=tuple(sources), repair=repair)
+    covariates = _covariate_imputer(raw, raw.repair.rule, to_host(row_weights))
+    repair = replace(raw.repair, imputers=tuple(imputers) or None, covariates=covariates)
+    refilled = replace(data, sources=tuple(sources), covariates=raw.covariates, repair=repair)
+    return _fill_covariates(refilled)

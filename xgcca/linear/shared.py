@@ -18,14 +18,14 @@ from xgcca.inputs import (
     with_indicators,
 )
 from xgcca.inputs.evaluation import common_rows
+from xgcca.inputs.gaps import refuse_unstreamable, repair_new_rows
 from xgcca.solvers.core.algebra import join
 from xgcca.solvers.core.batch import move
-from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Scaling, Standardiser, UnusableValues
 from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.data.adjusted_scatter import with_covariate_columns
 from xgcca.solvers.linear.data.preprocessing import (
     Prepared,
-    Scaling,
-    UnusableValues,
     prepare_scatter,
 )
 from xgcca.solvers.linear.data.scatter import Scatter
@@ -47,14 +47,7 @@ class HasScoreMap(Protocol):
 Solution = TypeVar("Solution", bound=HasScoreMap)
 
 
-def rows_of(data: Dataset, weights: Array | None = None) -> WeightedRows:
-    """The rows of a dataset with indicators, under its own weights or under (B, n) others."""
-    if weights is None and data.weights is not None:
-        weights = data.weights[None, :]
-    present = (
-        data.present if data.present and any(has is not None for has in data.present) else None
-    )
-    return WeightedRows(data.sources, weights, present, data.backend, data.dtype)
+rows_of = Dataset.rows
 
 
 @contextmanager
@@ -76,13 +69,18 @@ def prepared_for_fit(
 ) -> Prepared:
     """The blocks as operators, after reporting their constant columns."""
     if scatter is None:
-        prepared = prepare(rows_of(data), scalings)
+        prepared = prepare(data.rows(), scalings)
     else:
-        prepared = prepare_scatter(scatter, scalings, None)
+        prepared = prepare_scatter(scatter, scalings, None, data.rows().adjusted)
+    report_constants(data, prepared)
+    return prepared
+
+
+def report_constants(data: Dataset, prepared: Prepared) -> None:
+    """Warn of constant columns, and refuse a block that has no others."""
     if read(has_constant_columns(prepared))[0]:
         for j, standardiser in enumerate(prepared.standardisers):
             report_constant_columns(data.schema, j, standardiser.scale == 0)
-    return prepared
 
 
 def has_constant_columns(prepared: Prepared, besides: ScoreMap | None = None) -> Array:
@@ -104,22 +102,24 @@ def refuse_saturated(data: Dataset, block: int, rank: float, free_rows: float) -
         )
 
 
-def batch_scorer(score_map: ScoreMap, members: int) -> Callable[[Dataset], list[Array]]:
-    """Every member's scores, (members, n, H) per block."""
+def batch_scorer(
+    score_map: ScoreMap, members: int, row_weights: Array | None = None
+) -> Callable[[Dataset], list[Array]]:
+    """Every member's scores, (members, n, H) per block, of rows fitted under `row_weights`."""
 
     def scores(data: Dataset) -> list[Array]:
         xp = data.backend.xp
-        results = scores_of(score_map, with_indicators(data))
+        results = scores_of(score_map, with_indicators(data), row_weights)
         return [s if s is None else xp.broadcast_to(s, (members, *s.shape[1:])) for s in results]
 
     return scores
 
 
-def scores_of(score_map: ScoreMap, data: Dataset) -> list[Any]:
+def scores_of(score_map: ScoreMap, data: Dataset, row_weights: Array | None = None) -> list[Any]:
     """(B, n, H) per block, for a dataset with indicators."""
     if backend_of(score_map.blocks[0].weights) != data.backend:
         score_map = move(score_map, data.backend)
-    return score_map.scores(data.sources, data.present, data.gaps, data.backend)
+    return score_map.scores(data.rows(row_weights), data.gaps)
 
 
 def single_scores(score_map: ScoreMap, data: Dataset) -> tuple[Any, ...]:
@@ -168,6 +168,7 @@ class LinearEstimator(MultiblockEstimator[Solution]):
         earlier = None
         if not self.__sklearn_is_fitted__():
             data = self._read(blocks, y, sample_weight)
+            refuse_unstreamable(data.unfilled or data)
         elif (earlier := self._solution.scatter) is None:
             raise ValueError(
                 "partial_fit cannot go on from fit, which keeps no covariance. Use partial_fit "
@@ -175,18 +176,16 @@ class LinearEstimator(MultiblockEstimator[Solution]):
             )
         else:
             data = self._next_batch(blocks, y, sample_weight)
-        if data.gaps is not None and any(data.gaps):
-            raise ValueError(
-                "partial_fit cannot fill gaps with a mean that later batches will change. "
-                "Use missing='mask' or 'drop'."
-            )
         with data.backend.activate():
-            rows = rows_of(with_indicators(data))
+            rows = with_indicators(data).rows()
             if self.missing == "mask":
                 # Any later batch may lack rows of any block.
                 rows = rows._replace(present=rows.present or [None] * len(rows.sources))
             elif rows.present is not None:
                 rows = rows._replace(present=None)
+            if rows.covariates is not None:
+                # With no second pass, float32 could not resolve covariates that are correlated.
+                rows = with_covariate_columns(rows)._replace(dtype="float64")
             with solving(data):
                 scatter = Scatter.of(rows, earlier)
             solution = self._solve(data, scatter)
@@ -196,12 +195,14 @@ class LinearEstimator(MultiblockEstimator[Solution]):
         return self
 
     def _next_batch(self, blocks: Any, y: Any, sample_weight: Any) -> Dataset:
-        data = self._read_new(blocks, y, sample_weight)
+        data = self._read_unrepaired(blocks, y, sample_weight, new_categories=False)
         for j, source in enumerate(data.sources):
             if source is None:
                 raise ValueError(
                     f"partial_fit needs every block, but {describe(data.schema, j)} is not given."
                 )
+        refuse_unstreamable(data)
+        data = repair_new_rows(data)
         complete = common_rows(data.present, "drop") if self.missing == "drop" else None
         if complete is None:
             return data
@@ -231,15 +232,17 @@ class LinearEstimator(MultiblockEstimator[Solution]):
         return backend_of(self._solution.scores[0]).activate()
 
     def _constant_column_facts(self) -> list[tuple[str, ...]]:
-        scales = [to_host(block.standardiser.scale) for block in self._solution.score_map.blocks]
+        scales = [to_host(own.scale) for own in self._standardisers()]
         counts = [int((scale == 0).sum()) for scale in scales]
         return [("constant columns", *map(str, counts))] if any(counts) else []
 
-    def _standardisers(self, part: Callable[[Any], Array]) -> Any:
-        maps = self._solution.score_map.blocks
+    def _standardisers(self) -> list[Standardiser]:
+        return [block.standardiser for block in self._solution.score_map.blocks]
+
+    def _by_cell(self, part: Callable[[Any], Array]) -> Any:
         shapes = [block.shape for block in self._schema.blocks]
         with self._on_own_device():
-            values = [part(block.standardiser)[0, :] for block in maps]
+            values = [part(own)[0, :] for own in self._standardisers()]
         return self._per_block(
             [
                 self._plain(namespace(v).reshape(v, shape) if len(shape) > 1 else v)
@@ -250,13 +253,13 @@ class LinearEstimator(MultiblockEstimator[Solution]):
     @property
     def mean_(self) -> Any:
         """Per block, each variable's training mean, in the shape of one row."""
-        return self._standardisers(lambda own: own.origin + own.offset)
+        return self._by_cell(lambda own: own.origin + own.offset)
 
     @property
     def scale_(self) -> Any:
         """Per block, the divisors: preprocessing is (x − mean_) / scale_. inf if constant."""
         with np.errstate(divide="ignore"):
-            return self._standardisers(lambda own: 1 / own.scale)
+            return self._by_cell(lambda own: 1 / own.scale)
 
     def _by_variables(self, block: int, rows: Array) -> Any:
         """Label (1, H, p) as variables × components."""

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xgcca.solvers.core.algebra import join, product
-from xgcca.solvers.linear.data.preprocessing import Standardiser, standardised_copy
+from xgcca.solvers.core.nuisance import centred_by_own_rows
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Standardiser
+from xgcca.solvers.linear.data.preprocessing import standardised_copy
 from xgcca.solvers.linear.data.raw import RawRows
-from xgcca_backends import Array, Backend, Source, namespace
+from xgcca_backends import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -34,44 +37,33 @@ class ScoreMap:
     def has_superblock(self) -> bool:
         return self.blocks[0].superblock_weights is not None
 
-    def scores(
-        self,
-        sources: Sequence[Source | None],
-        present: Sequence[Array | None] | None,
-        gaps: Sequence[bool] | None,
-        backend: Backend,
-    ) -> list[Array | None]:
-        """(B, n, H) per block, a superblock last. To a superblock, an absent block is its mean."""
+    def scores(self, rows: WeightedRows, gaps: Sequence[bool] | None) -> list[Array | None]:
+        """(B, n, H) per block, a superblock last. To a superblock, an absent block is its mean.
+
+        The rows' weights matter only to their centring within labels.
+        """
+        sources, present = rows.sources, rows.present
         masks = [
             None if has is None else has[None, None, :] for has in present or [None] * len(sources)
         ]
         given = [j for j, source in enumerate(sources) if source is not None]
         if gaps is not None and any(gaps):
-            scores, common = self._replayed(sources, masks, gaps, given)
+            scores, common = self._replayed(rows, masks, gaps, given)
         else:
-            scores, common = self._direct(sources, masks, given, backend)
+            scores, common = self._direct(rows, masks, given)
         results = [scores[j].mT if j in scores else None for j in range(len(sources))]
         return results if common is None else [*results, common.mT]
 
     def _direct(
-        self,
-        sources: Sequence[Source],
-        masks: list[Array | None],
-        given: list[int],
-        backend: Backend,
+        self, rows: WeightedRows, masks: list[Array | None], given: list[int]
     ) -> tuple[dict[int, Array], Array | None]:
         scores, common = {}, None
         for j in given:
             block = self.blocks[j]
-            standardiser, count = block.standardiser, block.rotations.shape[1]
-            rotations = block.rotations
+            rotations, count = block.rotations, block.rotations.shape[1]
             if block.superblock_rotations is not None:
                 rotations = join([rotations, block.superblock_rotations], axis=1)
-            rotations = rotations * standardiser.scale[:, None, :]
-            raw = RawRows(
-                sources[j], standardiser.origin, standardiser.is_far, backend, standardiser.dtype
-            )
-            both = raw.times(rotations, standardiser.offset)
+            both = _standardised_times(block.standardiser, rows, j, rotations)
             scores[j] = both[:, :count, :]
             if self.has_superblock:
                 share = _masked(both[:, count:, :] * block.boost, masks[j])
@@ -87,7 +79,7 @@ class ScoreMap:
 
     def _replayed(
         self,
-        sources: Sequence[Source],
+        rows: WeightedRows,
         masks: list[Array | None],
         gaps: Sequence[bool],
         given: list[int],
@@ -96,7 +88,7 @@ class ScoreMap:
         values, observed = {}, {}
         for j in given:
             values[j], observed[j] = standardised_copy(
-                sources[j], self.blocks[j].standardiser, None, gaps[j]
+                self.blocks[j].standardiser, rows, j, gaps[j]
             )
         scores: dict[int, list[Array]] = {j: [] for j in given}
         common: list[Array] = []
@@ -122,6 +114,16 @@ class ScoreMap:
                     values[j] = _masked(values[j] - score.mT * deflators[now], observed[j])
         joined = {j: join(parts, axis=1) for j, parts in scores.items()}
         return joined, join(common, axis=1) if common else None
+
+
+def _standardised_times(own: Standardiser, rows: WeightedRows, block: int, weights: Array) -> Array:
+    """Scores (B, S, n) of weights (B, S, p). All that is removed is taken off the scores."""
+    weights = weights * own.scale[:, None, :]
+    raw = RawRows(rows.sources[block], own.origin, own.is_far, rows.backend, own.dtype)
+    scores = raw.times(weights, own.offset)
+    if own.slopes is not None:
+        scores -= (weights @ own.slopes.mT) @ own.centred_covariates(rows.covariates)
+    return scores if rows.within is None else centred_by_own_rows(scores, rows, block)
 
 
 def _masked(values: Array, mask: Array | None) -> Array:

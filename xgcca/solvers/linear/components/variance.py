@@ -19,6 +19,8 @@ class Explained:
     """(B, H): the same for what each component adds to the earlier ones."""
     spread: Array
     """(B, 1): the root of the block's total variance."""
+    deviation: Array
+    """(B, p): each preprocessed column's."""
 
 
 def explained(operator: Operator, scores: Array, roots: Array | None) -> Explained:
@@ -37,7 +39,11 @@ def explained(operator: Operator, scores: Array, roots: Array | None) -> Explain
     total = xp.sum(variance, axis=1, keepdims=True)
     shares = xp.vecdot(correlations * correlations, variance[:, None, :]) / (total + TINY)
     return Explained(
-        correlations[:, :count, :], shares[:, :count], shares[:, count:], top * xp.sqrt(total)
+        correlations[:, :count, :],
+        shares[:, :count],
+        shares[:, count:],
+        top * xp.sqrt(total),
+        deviation,
     )
 
 

@@ -1,0 +1,122 @@
+"""A standardised block as an operator on the user's own rows, which are never copied.
+
+The mean and the covariates are a term of low rank, Y'Q. Labels may be too many for that, so their
+means are taken off the scores of each product instead.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xgcca.solvers.core.algebra import join, product, reciprocal
+from xgcca.solvers.core.nuisance import Centring
+from xgcca.solvers.core.regression import label_tables
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Standardiser
+from xgcca.solvers.linear.data.operators import ChunkFunction, Implicit, Operator
+from xgcca.solvers.linear.data.raw import RawRows
+from xgcca.solvers.linear.data.scatter import EPSILON
+from xgcca.solvers.linear.updates.tensors import Contraction
+from xgcca_backends import Array, Source, is_resident, namespace, to_host
+
+
+def raw_rows(source: Source, standardiser: Standardiser, rows: WeightedRows) -> RawRows:
+    backend = rows.backend
+    if len(source.shape) > 2 and is_resident(source, backend):
+        # A tensor that is not in C order is copied here once, and not by every product.
+        unfolded = backend.xp.reshape(source, (source.shape[0], -1))
+        source = backend.xp.reshape(unfolded, source.shape)
+    return RawRows(source, standardiser.origin, standardiser.is_far, backend, standardiser.dtype)
+
+
+def in_place(
+    raw: RawRows,
+    standardiser: Standardiser,
+    rows: WeightedRows,
+    block: int,
+    roots: Array,
+    **fields: Any,
+) -> Implicit:
+    """`roots` (B, n) are those of the rows' weights, and `fields` are the operator's others."""
+    scores, deflators = roots[:, None, :], standardiser.offset[:, None, :]
+    if standardiser.slopes is not None:
+        scores = join([scores, standardiser.centred_covariates(rows.covariates) * scores], axis=1)
+        deflators = join([deflators, standardiser.slopes], axis=1)
+    fields |= {
+        "raw": raw,
+        "roots": roots,
+        "scale": standardiser.scale,
+        "deflators": deflators * standardiser.scale[:, None, :],
+        "n_scores": roots.shape[1],
+        "epsilon": EPSILON[standardiser.dtype],
+    }
+    if rows.within is None:
+        return Implicit(removed_scores=scores, **fields)
+    centring = Centring.of(rows, block)
+    return CentredWithin(centring=centring, removed_scores=centring(scores), **fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentredWithin(Implicit):
+    """A = P diag(roots) (X − origin) diag(scale) − Y'Q, where P centres within labels."""
+
+    centring: Centring
+
+    def _centred_times(self, weights: Array) -> Array:
+        scores = self.raw.times(weights * self.scale[:, None, :]) * self.roots[:, None, :]
+        return self.centring(scores)
+
+    def times(self, weights: Array) -> Array:
+        removed = product(product(weights, self.deflators.mT), self.removed_scores)
+        return self._centred_times(weights) - removed
+
+    def back(self, scores: Array) -> Array:
+        gradient = self.raw.back(self.centring(scores) * self.roots[:, None, :])
+        removed = product(product(scores, self.removed_scores.mT), self.deflators)
+        return gradient * self.scale[:, None, :] - removed
+
+    def contracted(self, contraction: Contraction) -> Array:
+        if self.common_scale is None:
+            return super().contracted(contraction)
+        xp = self.backend.xp
+        rows = self.raw.contracted(contraction) * (self.roots * self.common_scale)[:, None, :, None]
+        flat = xp.reshape(rows.mT, (rows.shape[0], -1, self.n_scores))
+        rows = xp.reshape(self.centring(flat), rows.mT.shape).mT
+        return rows - self.removed_scores.mT[:, None, :, :] @ contraction(self.deflators)
+
+    def columns(self, index: Array) -> Array:
+        take = self.backend.xp.take
+        values = self.raw.columns(index) * take(self.scale, index, axis=1)[:, None, :]
+        removed = self.removed_scores.mT @ take(self.deflators, index, axis=2)
+        return self.centring(values.mT * self.roots[:, None, :]).mT - removed
+
+    def row_squares(self) -> Array:
+        return Operator.row_squares(self)
+
+    def covariance(self) -> Array:
+        return Operator.covariance(self)
+
+    def _kernel(self) -> Array:
+        roots, scores, deflators = self.roots[:, None, :], self.removed_scores, self.deflators
+        kernel = roots.mT * self.raw.kernel(self.scale, self.roots > 0) * roots
+        images = self._centred_times(deflators) - (deflators @ deflators.mT / 2) @ scores
+        half = scores.mT @ images
+        return self.centring(self.centring(kernel).mT) - half - half.mT
+
+    def _on_chunks(self, function: ChunkFunction) -> tuple[Any, list[Array], int]:
+        """Only here is a table of the labels' means needed."""
+        xp, raw, codes = self.backend.xp, self.raw, self.centring.codes[0, :]
+        rows = WeightedRows([raw.source], None, None, raw.backend, raw.dtype, within=to_host(codes))
+        tables = label_tables(rows, 0, raw.origin, self.roots[:, None, :] ** 2)
+        means = xp.concat([(s * reciprocal(n))[:, 0, ...] for s, n in tables], axis=1)
+        finish, aligned, members = super()._on_chunks(function)
+        return partial(_less_label_means, finish, means), [codes, *aligned], members
+
+
+def _less_label_means(
+    finish: Any, means: Array, rows: Array, codes: Array, *aligned: Array
+) -> tuple[Array, ...]:
+    xp = namespace(rows)
+    own = xp.astype(xp.take(means, codes, axis=1), rows.dtype, copy=False)
+    results: tuple[Array, ...] = finish(rows - own, *aligned)
+    return results

@@ -42,6 +42,12 @@ def gpu():
     return choose_backend(list(device_names("cupy"))[-1], [])
 
 
+@pytest.fixture(params=["cupy"])
+def counting(gpu):
+    """`with counting() as counts` counts operations, reads and bytes on the stand-in, `gpu`."""
+    return pytest.importorskip("device_counts").counting
+
+
 class DeviceReads(list):
     """One "file:line operation" for each call that would make the host wait for a GPU."""
 

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, TypeVar
 
 import cupy
+from cupy.cublas import syrk
 from cupyx.scipy.linalg import solve_triangular
 
 from xgcca_backends.device import Array
@@ -16,6 +17,8 @@ Chunk = TypeVar("Chunk")
 # cuSOLVER's batched routines are built for many matrices of up to this order.
 _BATCHED_ORDER = 32
 _SEGMENT = 2048
+# The triangle of a smaller Gram matrix has too few tiles to occupy a large GPU.
+_SYMMETRIC_ORDER = 1024
 
 times_tanh_slope = cupy.ElementwiseKernel(
     "T factor, T t", "T product", "product = factor * (T(1) - t * t);", "xgcca_times_tanh_slope"
@@ -35,7 +38,17 @@ def matmul(a: Array, b: Array) -> Array:
 
 def gram(x: Array) -> Array:
     """x'x. CuPy's product never notices the symmetry, which halves the work."""
-    return matmul(x.mT, x)
+    *batch, n_rows, order = x.shape
+    if order < _SYMMETRIC_ORDER or not n_rows * prod(batch):
+        return matmul(x.mT, x)
+    members = [_symmetric_product(member) for member in x.reshape(-1, n_rows, order)]
+    return (members[0] if len(members) == 1 else cupy.stack(members)).reshape(*batch, order, order)
+
+
+def _symmetric_product(x: Array) -> Array:
+    # `syrk` copies an operand in C order, misreads a strided one, and fills the upper triangle.
+    upper = syrk("T", x) if x.flags.f_contiguous else syrk("N", cupy.ascontiguousarray(x).T)
+    return upper + cupy.triu(upper, 1).T
 
 
 def inner_products(a: Array, b: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, TypeAlias, cast
 
@@ -28,7 +28,16 @@ def _is_cupy_sparse(value: Any) -> bool:
 
 def namespace(array: Array) -> Any:
     """The Array API namespace of an array."""
-    return np if isinstance(array, _NUMPY_TYPES) else compat.array_namespace(array)
+    return (
+        np if isinstance(array, _NUMPY_TYPES) else _module(compat.array_namespace(array).__name__)
+    )
+
+
+@cache
+def _module(name: str) -> Any:
+    return import_module(
+        "xgcca_backends.cupy_namespace" if name == "array_api_compat.cupy" else name
+    )
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Backend:
 
     @cached_property
     def xp(self) -> Any:
-        return import_module(self.module)
+        return _module(self.module)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Backend, (self.module, self.device)

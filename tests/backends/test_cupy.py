@@ -13,7 +13,9 @@ from xgcca_backends import (
     backend_of,
     choose_backend,
     defer_over_rows,
+    gram,
     map_over_rows,
+    namespace,
     sum_over_rows,
     to_host,
     working_bytes,
@@ -77,6 +79,43 @@ def test_dask_arrays_of_device_chunks(gpu):
         (lazy,) = defer_over_rows(lambda x: (2 * x,), [blocks], gpu)
     assert backend_of(lazy) == gpu
     np.testing.assert_array_equal(to_host(lazy.to_delayed()[1, 0].compute()), 2 * X[30:60])
+
+
+@pytest.mark.parametrize("shape", [(40, 1030), (1, 3, 1030), (2, 5, 1030), (3, 9, 4), (0, 1030)])
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+def test_gram_matrices_in_any_layout(gpu, shape, layout):
+    values = np.random.default_rng(0).standard_normal(shape)
+    with gpu.activate():
+        if layout == "strided":
+            moved = gpu.asarray(np.repeat(values, 2, axis=-1))[..., ::2]
+        else:
+            moved = gpu.asarray(values) if layout == "C" else gpu.asarray(values.mT.copy()).mT
+        np.testing.assert_allclose(to_host(gram(moved)), values.mT @ values, atol=1e-12)
+
+
+@pytest.mark.parametrize("length", [5, 20_000])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_inner_products_broadcast(gpu, length, dtype):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 1, length)).astype(dtype), rng.random((3, length))
+    with gpu.activate():
+        product = namespace(moved := gpu.asarray(x)).vecdot(moved, gpu.asarray(y))
+    np.testing.assert_allclose(to_host(product), np.vecdot(x, y))
+
+
+def test_what_the_counter_counts(gpu, counting):
+    with gpu.activate():
+        x = gpu.asarray(np.ones((2, 3, 3)))
+        with counting() as counts:
+            x[0].mT.reshape(3, 3, 1).astype("float64", copy=False)  # Views are free.
+            x += 1.0
+            x[0] = 0.0
+            x @ x.mT  # A copy, and the product.
+            float(gpu.xp.vecdot(x, x)[0, 0])
+            x[x > 0]
+    assert counts.operations.total() == 7
+    assert counts.reads.total() == 2
+    assert counts.bytes_written.total() == 144 + 72 + 2 * 144 + 48 + 18 + 72
 
 
 def test_on_the_stand_in():

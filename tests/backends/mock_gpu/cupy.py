@@ -3,19 +3,29 @@
 It has two devices, and refuses what would fail or race on a real one: implicit conversion to
 NumPy, mixing with host arrays, work on a device that is not current, solves that broadcast, and
 memory used across streams in no fixed order. Its factorisations fail silently, as CuPy's do.
+It has only the names in real_names.toml, and `device_counts` counts what it is asked to do.
 It shows nothing about speed, real kernels or rounding.
 """
 
+import builtins
 import contextvars
 import operator
 import sys
+import tomllib
 from collections import Counter
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import device_counts
 import numpy as np
 from scipy import linalg as host_linalg
 
 __version__ = "14.0.0+mock"
+
+_REAL_NAMES = tomllib.loads(Path(__file__).with_name("real_names.toml").read_text())
+_UNKNOWN_KEYWORDS = {"correction", "device", "initial", "like", "stable", "where"}
+# The host must learn the size of these results.
+_WAITING = {"argwhere", "bincount", "flatnonzero", "nonzero", "pinv", "unique"}
 
 _devices = contextvars.ContextVar("devices", default=(0,))
 _streams = contextvars.ContextVar("streams", default=())
@@ -109,13 +119,25 @@ class ndarray:
         return asarray, (self.get(),)
 
     def get(self):
+        device_counts.note_read()
         return self._values.copy()
 
     def __getitem__(self, key):
         """Indices, unlike operands, may come from the host."""
         parts = key if isinstance(key, tuple) else (key,)
         key = tuple(_upload(part) if isinstance(part, np.ndarray) else part for part in parts)
+        _read_masks(key)
+        # With an ellipsis, a single cell is a view, as it is in CuPy.
+        key += () if builtins.any(part is Ellipsis for part in key) else (Ellipsis,)
         return _on_device(operator.getitem)(self, key)
+
+    def __setitem__(self, key, values):
+        _read_masks(key)
+        operands = [self]
+        key, values = _unwrap((key, values), operands)
+        _launch_on(operands)
+        self._values[key] = values
+        device_counts.note_operation(self._values[key].nbytes)
 
     def __array_function__(self, function, types, arguments, keywords):
         return globals()[function.__name__](*arguments, **keywords)
@@ -131,6 +153,12 @@ class ndarray:
         if name in ("astype", "copy", "reshape", "transpose", "sum", "any", "all", "max", "min"):
             return lambda *a, **k: _on_device(getattr(np.ndarray, name))(self, *a, **k)
         raise AttributeError(name)
+
+
+def _read_masks(key):
+    for part in key if isinstance(key, tuple) else (key,):
+        if isinstance(part, ndarray) and part.dtype == np.bool_:
+            device_counts.note_read()
 
 
 def _unwrap(value, operands):
@@ -150,45 +178,80 @@ def _wrap(value):
     return tuple(map(_wrap, value)) if isinstance(value, tuple) else value
 
 
+def _launch_on(operands):
+    for operand in operands:
+        if operand.device != Device():
+            raise ValueError(f"the array is on device {operand.device.id}, not the current one")
+        if upload := operand._upload:
+            upload.used = _current_stream().launch(upload.filled, "reads an unfinished copy")
+
+
+def _count_copies(factors):
+    """A product of matrices copies a strided factor, and one of stacks any not in C order."""
+    is_stacked = builtins.any(factor.ndim > 2 for factor in factors)
+    for factor in factors:
+        if not (factor.flags.c_contiguous or (factor.flags.f_contiguous and not is_stacked)):
+            device_counts.note_operation(factor.nbytes)
+
+
 def _on_device(function):
-    in_place = getattr(function, "__name__", "").startswith("__i")
+    name = getattr(function, "__name__", "")
+    in_place = name.startswith("__i") and name != "__invert__"
 
     def run(*arguments, **keywords):
+        if unknown := _UNKNOWN_KEYWORDS & keywords.keys():
+            raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
         operands = []
         arguments = _unwrap(arguments, operands)
-        keywords = {name: _unwrap(value, operands) for name, value in keywords.items()}
+        keywords = {key: _unwrap(value, operands) for key, value in keywords.items()}
         with np.errstate(all="ignore"):
             result = _wrap(function(*arguments, **keywords))
-        first = operands[0] if operands and isinstance(result, ndarray) else None
-        if first is not None and np.may_share_memory(first._values, result._values):
-            result.device, result._upload = first.device, first._upload
-            if not in_place:
-                return result  # A view launches nothing.
-        for operand in operands:
-            if operand.device != Device():
-                raise ValueError(f"the array is on device {operand.device.id}, not the current one")
-            if upload := operand._upload:
-                upload.used = _current_stream().launch(upload.filled, "reads an unfinished copy")
+        written = []
+        for array in result if isinstance(result, tuple) else (result,):
+            if not isinstance(array, ndarray):
+                continue
+            base = next((o for o in operands if _is_view(array._values, o._values)), None)
+            if base is not None:
+                array.device, array._upload = base.device, base._upload
+            if base is None or in_place or keywords.get("out") is not None:
+                written.append(array.nbytes)
+        if written or name == "at":
+            _launch_on(operands)
+            if "matmul" in name:
+                _count_copies(operands[:2])
+            if not name.startswith("empty"):
+                device_counts.note_operation(builtins.sum(written))
+            if name in _WAITING:
+                device_counts.note_read()
         return result
 
     return run
 
 
+def _is_view(values, of):
+    return values is of or np.may_share_memory(values, of)
+
+
+def _read_as(convert):
+    return lambda self: convert(self.get())
+
+
 for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  # noqa: SIM905
     for _form in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
         setattr(ndarray, _form, _on_device(getattr(np.ndarray, _form)))
-for _name in "lt le gt ge eq ne neg abs invert setitem".split():  # noqa: SIM905
+for _name in "lt le gt ge eq ne neg abs invert".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 for _name, _convert in [("bool", bool), ("int", int), ("float", float), ("index", operator.index)]:
-    setattr(ndarray, f"__{_name}__", lambda self, convert=_convert: convert(self._values))
+    setattr(ndarray, f"__{_name}__", _read_as(_convert))
 
 
 def _functions_of(module):
-    members = {name: getattr(module, name) for name in module.__all__ if name[0] != "_"}
+    names = _REAL_NAMES[module.__name__.replace("numpy", "cupy")].split()
+    members = {name: getattr(module, name) for name in names if hasattr(module, name)}
     return {
         name: _on_device(member) if callable(member) and not isinstance(member, type) else member
         for name, member in members.items()
-        if not isinstance(member, ModuleType) and name not in ("ndarray", "bool")
+        if name not in ("ndarray", "bool")
     }
 
 
@@ -201,8 +264,9 @@ def _module(name, **members):
 def _upload(values, dtype=None, copy=None):
     if isinstance(values, ndarray):
         return values.astype(dtype or values.dtype, copy=bool(copy))
-    stream = _current_stream()
-    return ndarray(np.array(values, dtype=dtype), None if stream is _null else _Upload(stream))
+    stream, values = _current_stream(), np.array(values, dtype=dtype)
+    device_counts.note_operation(values.nbytes)
+    return ndarray(values, None if stream is _null else _Upload(stream))
 
 
 def _with_host_indices(gather):
@@ -243,6 +307,26 @@ def ElementwiseKernel(inputs, output, body, name):
     return _on_device(kernel)
 
 
+def ReductionKernel(inputs, output, mapping, reduction, assignment, identity, name):
+    """Runs a sum of one plain expression as Python."""
+    assert (reduction, identity) == ("a + b", "0")
+
+    def kernel(*arrays, axis):
+        if len({array.dtype for array in arrays}) > 1:
+            raise TypeError("Type is mismatched")
+        scope = dict(zip(inputs.replace("T ", "").split(", "), arrays, strict=True))
+        return np.sum(eval(mapping, scope), axis=axis)
+
+    return _on_device(kernel)
+
+
+def _syrk(trans, a):
+    """The upper triangle. CuPy copies an operand in C order, and misreads a strided one."""
+    if not a.flags.f_contiguous:
+        raise ValueError("the operand of syrk should be in Fortran order")
+    return np.triu(a @ a.T if trans == "N" else a.T @ a)
+
+
 def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
 
@@ -254,6 +338,7 @@ globals()["add"].at = _on_device(np.add.at)
 linalg = _module("cupy.linalg", **_functions_of(np.linalg))
 linalg.cholesky, linalg.solve = _on_device(_cholesky), _without_broadcasting(np.linalg.solve)
 linalg.inv = _on_device(_inverse)
+cublas = _module("cupy.cublas", syrk=_on_device(_syrk))
 fft = _module("cupy.fft", **_functions_of(np.fft))
 cuda = _module("cupy.cuda", Device=Device, Stream=Stream, get_current_stream=_current_stream)
 cuda.device = _module("cupy.cuda.device", Device=Device)
@@ -263,7 +348,3 @@ cuda.runtime = SimpleNamespace(
     driverGetVersion=lambda: 0,
     runtimeGetVersion=lambda: 0,
 )
-_module("cupyx.scipy.linalg", solve_triangular=_without_broadcasting(host_linalg.solve_triangular))
-# AnnData and Dask look these up as soon as they find CuPy.
-_SPARSE = {name: type(name, (), {}) for name in ("spmatrix", "csr_matrix", "csc_matrix")}
-_module("cupyx").scipy = _module("cupyx.scipy", sparse=_module("cupyx.scipy.sparse", **_SPARSE))

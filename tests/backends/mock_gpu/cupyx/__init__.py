@@ -1,0 +1,3 @@
+"""Part of the stand-in for CuPy."""
+
+import cupyx.scipy.sparse  # noqa: F401

@@ -19,8 +19,8 @@ from xgcca.ngcano.solution import NetworkSolution
 from xgcca.prediction import MultiblockClassifier, MultiblockRegressor
 from xgcca.prediction.base import Pipeline
 from xgcca.prediction.heads import Head
+from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
-from xgcca.solvers.linear.data.preprocessing import Standardiser
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.network.coding import Coding, Lookup
 
@@ -55,7 +55,13 @@ RECORDS = {
         present="optional blocks optional [n]",
         solution="solution",
     ),
-    "schema": _record(Schema, blocks="list:J block", response="optional number"),
+    "schema": _record(
+        Schema,
+        blocks="list:J block",
+        response="optional number",
+        covariates="optional block",
+        within="flag",
+    ),
     "block": _record(
         BlockSchema,
         name="value",
@@ -65,6 +71,7 @@ RECORDS = {
         categories="value",
         ordinal="list number",
         baseline="flag",
+        adjusted="flag",
     ),
     "origin": _record(
         Origin,
@@ -82,6 +89,7 @@ RECORDS = {
         filled_cells="optional blocks number",
         absent_rows="optional blocks number",
         imputers="optional blocks imputer",
+        covariates="optional imputer",
     ),
     "imputer": _record(Imputer, centre="[q]", noise="[q]", loadings="[q,_]"),
     "rgcca": _record(
@@ -135,7 +143,15 @@ RECORDS = {
         boost="optional [1,1,1]",
     ),
     "standardiser": _record(
-        Standardiser, origin="[p]", offset="[1,p]", scale="[1,p]", is_far="flag", dtype="text"
+        Standardiser,
+        origin="[p]",
+        offset="[1,p]",
+        scale="[1,p]",
+        is_far="flag",
+        dtype="text",
+        slopes="optional [1,C,p]",
+        covariate_mean="optional [1,C]",
+        removed_share="optional [1,1]",
     ),
     "scatter": _record(
         Scatter,

@@ -30,6 +30,10 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},
+    "repair": {"covariates": None},
+    "schema": {"within": False, "covariates": None},
+    "block": {"adjusted": False},
     "gcca": {"taus": None},
 }
 """By record or estimator, what format 1 lacks, with the value that gives its results."""

@@ -89,14 +89,14 @@ def test_frames_are_given_when_asked_for(make):
 
 @every_class
 def test_a_list_split_by_block_is_refused(make):
-    # Halves of four like blocks would fit and score without any complaint about shapes.
+    folds = {"cv": 4, "error_score": "raise"}
     blocks = list(arrays(widths=(3, 3, 3, 3)).values())
     with pytest.raises(ValueError, match=r"xgcca\.Blocks"):
-        cross_val_score(make(), blocks, cv=2)
+        cross_val_score(make(), blocks, **folds)
     with pytest.raises(ValueError, match=r"xgcca\.Blocks"):
-        GridSearchCV(make(), {"n_components": [1, 2]}, cv=2).fit(blocks)
+        GridSearchCV(make(), {"n_components": [1, 2]}, **folds).fit(blocks)
     with pytest.raises(ValueError, match=r"xgcca\.Blocks"):
-        cross_val_score(make_pipeline(make()), blocks, cv=2)
+        cross_val_score(make_pipeline(make()), blocks, **folds)
     with pytest.raises(ValueError, match=r"xgcca\.Blocks"):
         make().fit(blocks[:3]).transform(blocks[3:])
 

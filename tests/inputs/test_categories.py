@@ -188,7 +188,7 @@ def test_a_missing_category_under_each_rule():
         ({"groups": [None, *TEXT[1:]]}, "groups has missing labels"),
         ({"groups": pd.array([None, *TEXT[1:]], "string")}, "groups has missing labels"),
         ({"groups": pl.Series([None, *TEXT[1:]])}, "groups has missing labels"),
-        ({"groups": np.ones((12, 2))}, "one label per row"),
+        ({"groups": np.ones((12, 2, 2))}, "one label per row"),
     ],
 )
 def test_bad_weights_and_groups_are_refused(arguments, message):

@@ -332,6 +332,7 @@ class MultiblockEstimator(
             self._accepts_tensors,
             self._flops,
             self.adjust,
+            getattr(self, "min_frequency", None),
         )
 
     def _read(

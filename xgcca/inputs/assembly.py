@@ -23,6 +23,7 @@ from xgcca.inputs.covariates import (
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
 from xgcca.inputs.gaps import learn_repair, refuse_empty_columns
 from xgcca.inputs.messages import place, some, warn
+from xgcca.inputs.pooling import least_weight, pool_rare
 from xgcca.inputs.reading import read_block, unpack
 from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block, refuse_unknown_blocks
 from xgcca.inputs.sources import count_gaps, float_type, observed_means, select_rows
@@ -64,6 +65,7 @@ class Options:
     accepts_tensors: bool = True
     flops: Callable[[list[tuple[int, ...]]], float] = len
     adjust: Any = True
+    min_frequency: Any = None
 
 
 @dataclass(frozen=True)
@@ -198,11 +200,16 @@ def _drop_incomplete_rows(table: _Table) -> _Table:
 def _learn_schema(table: _Table, options: Options, counted: Array | None, outcome: bool) -> Schema:
     schema = Schema(tuple(block.schema(name) for name, block in table.blocks.items()))
     response = len(schema.blocks) - 1 if outcome else _position(options.response, schema)
+    weights = table.side("sample_weight")
+    least = least_weight(options.min_frequency, table.n_rows, weights)
     if options.levels is None and not any(block.labels for block in table.blocks.values()):
         return schema if response is None else replace(schema, response=response)
     levels = per_block(options.levels, schema, "levels", None)
     learn = partial(learn_categories, counted=counted)
     learned = list(map(learn, table.blocks.values(), schema.blocks, levels))
+    for position, block in enumerate(table.blocks.values()):
+        if least and position != response:
+            learned[position] = pool_rare(block, learned[position], weights, least)
     if response is not None:
         learned[response] = replace(learned[response], baseline=True)
     return Schema(tuple(learned), response)

@@ -181,6 +181,7 @@ def encode(block: Block, schema: BlockSchema, *, strict: bool) -> Source:
 def _recoding(column: int, labels: Labels | None, schema: BlockSchema) -> _Recoding:
     where, categories = place(schema, column), (schema.categories or {}).get(column)
     codes = {label: code for code, label in enumerate(categories or ())}
+    codes |= dict.fromkeys((schema.pooled or {}).get(column, ()), len(codes) - 1)
     pairs: list[tuple[float, float | None]]
     if labels is None:
         pairs = [(float(label), code) for label, code in codes.items() if is_number(label)]
@@ -282,6 +283,7 @@ def indicator_schema(schema: BlockSchema) -> BlockSchema:
         coordinates=(tuple(names),),
         categories=ordinal or None,
         ordinal=tuple(ordinal),
+        pooled=None,
     )
 
 

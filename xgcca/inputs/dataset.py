@@ -29,6 +29,8 @@ class BlockSchema:
     """Whether the first category of a nominal column goes without an indicator."""
     adjusted: bool = False
     """Whether covariates are removed from it."""
+    pooled: dict[int, tuple[Any, ...]] | None = None
+    """By column position: the rare labels that its last category stands for."""
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,8 @@ def _gives_masks(source: Any) -> bool:
     """As netCDF variables and some Dask arrays do. Their gaps need a floating type."""
     if compat.is_array_api_obj(source):
         return np.ma.isMaskedArray(getattr(source, "_meta", None))
-    return len(source.shape) > 0 and np.ma.isMaskedArray(source[:0, ...])
+    is_whole = len(source.shape) > 0 and getattr(source.dtype, "kind", "f") in "iub"
+    return is_whole and np.ma.isMaskedArray(source[:0, ...])
 
 
 def _nested(item: Any, where: str) -> Array:

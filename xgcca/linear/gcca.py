@@ -100,6 +100,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     levels : "numeric", "nominal" or "ordinal", per block or column, optional
         By default from the frames' dtypes. A nominal column enters as indicators, and an ordinal
         one as the ranks of its levels; `NGCANO` fits a monotone curve instead.
+    min_frequency : int or float, optional
+        The rows, as a count or a share, that a nominal category needs. Rarer ones are pooled.
     adjust : bool, per block, default=True
         Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
@@ -136,6 +138,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         scale: Any = True,
         block_weights: Any = None,
         levels: Any = None,
+        min_frequency: float | None = None,
         adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
@@ -146,6 +149,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         self.scale = scale
         self.block_weights = block_weights
         self.levels = levels
+        self.min_frequency = min_frequency
         self.adjust = adjust
         self.backend = backend
         self.dtype = dtype

@@ -53,6 +53,8 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
     levels : {"numeric", "nominal", "ordinal"} per block, or a dict by column, optional
         By default taken from the dtypes of frames. Scores are monotone in an ordinal column,
         which is quantified beside the hidden layers and not through them.
+    min_frequency : int or float, optional
+        The rows, as a count or a share, that a nominal category needs. Rarer ones are pooled.
     adjust : bool, per block, default=True
         Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
@@ -119,6 +121,7 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         penalty: Any = "auto",
         block_weights: Any = None,
         levels: Any = None,
+        min_frequency: float | None = None,
         adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
@@ -136,6 +139,7 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         self.penalty = penalty
         self.block_weights = block_weights
         self.levels = levels
+        self.min_frequency = min_frequency
         self.adjust = adjust
         self.backend = backend
         self.dtype = dtype

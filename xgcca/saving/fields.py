@@ -72,6 +72,7 @@ RECORDS = {
         ordinal="list number",
         baseline="flag",
         adjusted="flag",
+        pooled="value",
     ),
     "origin": _record(
         Origin,

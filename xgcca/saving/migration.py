@@ -33,7 +33,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},
     "repair": {"covariates": None},
     "schema": {"within": False, "covariates": None},
-    "block": {"adjusted": False},
+    "block": {"pooled": None, "adjusted": False},
     "gcca": {"taus": None},
 }
 """By record or estimator, what format 1 lacks, with the value that gives its results."""

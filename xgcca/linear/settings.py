@@ -17,8 +17,9 @@ from xgcca.linear.spreading import BlockSettings
 from xgcca.solvers.linear.data.preprocessing import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
 
-# Sparse and tensor fits have local optima. So many starts cost under three times one.
-_SPARSE_STARTS, _TENSOR_STARTS = 4, 5
+# Sparse and tensor fits have local optima. So do three blocks under the other schemes than Horst's
+# and the factorial one, where a single start misses the best in up to two fits of five.
+_SPARSE_STARTS, _TENSOR_STARTS, _SCHEME_STARTS = 4, 5, 8
 _MOST_STARTS = 10_000
 
 
@@ -58,18 +59,24 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         response,
         number_within(settings["tol"], "tol", 0),
         whole_number(settings["max_iter"], "max_iter"),
-        _default_starts(specs) if n_init is None else whole_number(n_init, "n_init", _MOST_STARTS),
+        _default_starts(specs, settings["scheme"])
+        if n_init is None
+        else whole_number(n_init, "n_init", _MOST_STARTS),
         seed_of(settings["random_state"]),
     )
     _check_room(problem, blocks, n_rows)
     return Plan(problem, _scalings(settings, blocks, problem, data), blocks.all, classes)
 
 
-def _default_starts(specs: tuple[tuple[BlockSpec, ...], ...]) -> int:
+def _default_starts(specs: tuple[tuple[BlockSpec, ...], ...], scheme: Any) -> int:
     modes = [spec.modes for row in specs for spec in row]
-    if any(len(own) > 1 for own in modes):
-        return _TENSOR_STARTS
-    return _SPARSE_STARTS if any(own[0].is_constrained for own in modes) else 1
+    is_rugged = len(specs[0]) > 2 and scheme not in ("horst", "factorial")
+    return max(
+        1,
+        _SPARSE_STARTS * any(own[0].is_constrained for own in modes),
+        _TENSOR_STARTS * any(len(own) > 1 for own in modes),
+        _SCHEME_STARTS * is_rugged,
+    )
 
 
 def _method(settings: dict[str, Any], blocks: BlockSettings) -> tuple[Method, int | None]:

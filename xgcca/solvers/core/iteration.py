@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from xgcca.solvers.core.batch import join_members, take_members
-from xgcca_backends import Array, Backend, read
+from xgcca_backends import Array, Backend, backend_of, read
 
 Problem = TypeVar("Problem")
 State = TypeVar("State")
@@ -36,6 +36,12 @@ class Method(Generic[Problem, State, Result]):
     """For a member, by its place in the whole batch. It must come true at some step."""
     result: Callable[[State], Result]
     """The part of a state to keep. None of its arrays is shared."""
+
+
+def may_hold(mask: Array) -> bool:
+    """Whether a step must allow for a true entry. Only NumPy can tell without a read."""
+    backend = backend_of(mask)
+    return backend.library != "numpy" or bool(backend.xp.count_nonzero(mask))
 
 
 def iterate(

@@ -19,8 +19,8 @@ class Scheme(NamedTuple):
     """k, if g(cx) = cᵏ g(x) for c > 0. The units of the data then cannot overflow it."""
 
 
-# In a fit with tensors, how many starts after the first are aimed at what the blocks share.
-JOINT_STARTS = 3
+# How many starts after the first are aimed at what the blocks share.
+AIMED_STARTS = 3
 
 
 def _sign(x: Array) -> Array:
@@ -73,6 +73,10 @@ class BlockSpec(NamedTuple):
         """Whether the Kronecker solver solves it."""
         first = self.modes[0]
         return len(self.modes) > 1 or first.smoothness > 0 or first.metric is not None
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(mode.l1_bound is not None or mode.n_nonzero is not None for mode in self.modes)
 
     @property
     def is_signed(self) -> bool:

@@ -4,7 +4,7 @@ The next point is G(x) − γ'ΔG, where ΔG holds the last few changes of G, an
 changes ΔR of the residual r = G(x) − x to the present r by least squares. Near a saddle point
 that step would lead back to it, against r; it is then reversed.
 
-The residual may cover only part of x: here, the scores and not the factors.
+The residual may cover only the first part of x: here, the scores and not the factors.
 """
 
 from dataclasses import dataclass
@@ -27,41 +27,37 @@ class Anderson:
     """Rows of length 1, or 0 where nothing is known."""
     ridge: Array
     """(1, 1, depth, depth)."""
-    count: int = 0
 
     @classmethod
-    def of(cls, image: Array, residual: Array, epsilon: float) -> Self:
-        backend = backend_of(image)
-        rings = (
-            backend.zeros((*part.shape[:2], _DEPTH, part.shape[2])) for part in (image, residual)
-        )
+    def of(cls, point: Array, residual_size: int, epsilon: float) -> Self:
+        backend, batch = backend_of(point), point.shape[:2]
         return cls(
-            image,
-            residual,
-            next(rings),
-            next(rings),
+            point,
+            backend.zeros((*batch, residual_size)),
+            backend.zeros((*batch, _DEPTH, point.shape[2])),
+            backend.zeros((*batch, _DEPTH, residual_size)),
             epsilon ** (2 / 3) * backend.eye(_DEPTH)[None, None, ...],
         )
 
-    def with_point(self, image: Array, residual: Array) -> Self:
-        change = residual - self.residual
-        scale, slot = 1 / (norm(change) + TINY**0.5), self.count % _DEPTH
-        self.residual_changes[:, :, slot, :] = change * scale
-        self.image_changes[:, :, slot, :] = (image - self.image) * scale
-        return type(self)(
-            image, residual, self.image_changes, self.residual_changes, self.ridge, self.count + 1
-        )
+    def with_image(
+        self, image: Array, residual: Array, slot: int | None, rejected: Array | None
+    ) -> Self:
+        """The change is remembered in a `slot`. Where `rejected` (B, S), all are forgotten."""
+        rings = self.image_changes, self.residual_changes
+        if rejected is not None:
+            xp, mask = namespace(rejected), rejected[..., None]
+            for ring in rings:
+                ring *= xp.astype(~mask[..., None], ring.dtype)
+            image = xp.where(mask, self.image, image)
+            residual = xp.where(mask, self.residual, residual)
+        if slot is not None:
+            change = residual - self.residual
+            length = norm(change) + TINY**0.5
+            self.residual_changes[:, :, slot % _DEPTH, :] = change / length
+            self.image_changes[:, :, slot % _DEPTH, :] = (image - self.image) / length
+        return type(self)(image, residual, *rings, self.ridge)
 
-    def with_points(self, kept: Array, image: Array, residual: Array) -> Self:
-        """Where a point is not `kept` (B, S), only the last good one is remembered."""
-        xp, mask = namespace(kept), kept[..., None]
-        for ring in (self.image_changes, self.residual_changes):
-            ring *= xp.astype(mask[..., None], ring.dtype)
-        return self.with_point(
-            xp.where(mask, image, self.image), xp.where(mask, residual, self.residual)
-        )
-
-    def step(self) -> Array:
+    def leap(self) -> Array:
         """From the latest image to the next point."""
         xp, changes = namespace(self.image), self.residual_changes
         weights = xp.linalg.solve(

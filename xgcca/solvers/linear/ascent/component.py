@@ -1,11 +1,16 @@
 """One component: sweep from every start, and finish the best."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from xgcca.solvers.core.algebra import norm
+from xgcca.solvers.core.algebra import norm, unit
 from xgcca.solvers.core.batch import choose, map_arrays
-from xgcca.solvers.linear.ascent.starts import aligned_signs
-from xgcca.solvers.linear.ascent.sweeps import Ascent, Criterion, History, Iterate, ascend
+from xgcca.solvers.core.iteration import may_hold
+from xgcca.solvers.core.signs import agreeing
+from xgcca.solvers.linear.ascent.criterion import Criterion
+from xgcca.solvers.linear.ascent.loop import Ascent, ascend
+from xgcca.solvers.linear.ascent.stack import Stack
+from xgcca.solvers.linear.ascent.sweeps import Iterate, Sweep
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.updates.matrix import Coefficients, Updater
 from xgcca_backends import Array, backend_of, namespace, read
@@ -60,10 +65,10 @@ def resume(
 ) -> Optimum:
     """From each block's score (B, 1, m) and each tensor's factors, near an optimum."""
     starts = [
-        (score, own or updater.start(score, ())[1])
+        updater.start(score, ()) if own is None else (score, own)
         for updater, score, own in zip(updaters, scores, factors, strict=True)
     ]
-    return _maximise(updaters, starts, problem, component, epsilon)
+    return _maximise(updaters, starts, problem, component, epsilon, scores)
 
 
 def _maximise(
@@ -72,75 +77,88 @@ def _maximise(
     problem: Problem,
     component: int,
     epsilon: float,
+    warm_scores: list[Array] | None = None,
 ) -> Optimum:
     backend = backend_of(starts[0][0])
     xp = backend.xp
-    connection = backend.asarray(problem.connection, "float64")[None, None, ...]
-    first, design = _start(starts, problem, component, connection)
-    members, n_starts = first.criterion.shape
-    state = Ascent(
-        first, backend.zeros((members, n_starts), xp.bool), backend.full((members, n_starts), 1.0)
+    shapes = [(own[0].shape[-1], score.shape[-1]) for score, own in starts]
+    stack = Stack.of(updaters, shapes, problem.connection, backend)
+    stacked = () if stack is None else stack.blocks
+    others = [j for j in range(len(starts)) if j not in stacked]
+    order = [*stacked, *others]
+
+    members = max(score.shape[0] for score, _ in starts)
+    coefficients = [_for_all(starts[j][1], members) for j in order]
+    first = xp.stack(_for_all([starts[j][0] for j in order], members), axis=2)
+    lengths = norm(first[:, :1, :, :])
+    lengths = xp.where(lengths > 0, lengths, 1.0)
+    connection = backend.asarray(
+        [[problem.connection[j][k] for k in order] for j in order], "float64"
     )
-    history: list[Array] = []
+    criterion = Criterion.of(problem.scheme, connection[None, None, ...], lengths)
+    scores = first / lengths
+    if warm_scores is not None:
+        scores = xp.stack(_for_all([warm_scores[j] for j in order], members), axis=2) / lengths
+    elif not problem.scheme.is_even:
+        signed = [j for j, spec in enumerate(problem.specs[component]) if spec.is_signed]
+        signs, anchor = (
+            agreeing(criterion.links * (scores @ scores.mT)),
+            order.index(min(signed, default=0)),
+        )
+        scores = scores * (signs * signs[:, :, anchor : anchor + 1, :])
+
+    sweep = Sweep(criterion, stack, tuple(updaters[j] for j in others))
+    start = sweep.start(scores, tuple(coefficients[len(stacked) :]))
+    slowness = backend.full(start.criterion.shape, 1.0)
+    state = Ascent(start, slowness < 0, slowness)
+    history: list[float] = []
     n_agreeing = backend.full((members,), 1, xp.int64)
-    if n_starts > 1:
-        state, race = _race(updaters, design, state, problem, epsilon)
+    if slowness.shape[1] > 1:
+        state, histories = _race(sweep, state, problem, epsilon)
         best, n_agreeing = _best_start(state.iterate)
-        history = _criteria(race, read(best)[0][0] if members == 1 else None)
-        first, slowness = _pick(first, best), xp.take_along_axis(state.slowness, best, axis=1)
-        state = Ascent(_pick(state.iterate, best), slowness < 0, slowness)
-    state, rest = ascend(
-        updaters, design, state, problem.tol, problem.max_iter - len(history), epsilon
-    )
-    history += _criteria(rest, None)
+        history = histories[read(best)[0][0]] if members == 1 else max(histories, key=len)
+        first, coefficients, iterate, slowness = map_arrays(
+            lambda array: _take_starts(array, best),
+            (first, tuple(coefficients), state.iterate, state.slowness),
+        )
+        state = Ascent(iterate, slowness < 0, slowness)
+    state, histories = ascend(sweep, state, problem.tol, problem.max_iter - len(history), epsilon)
+    history = history + max(histories, key=len)
 
     last = state.iterate
-    is_alone = design.is_alone(last.scores, epsilon)
-    coefficients = tuple(
-        choose(is_alone[:, :, j], first.coefficients[j], own)
-        for j, own in enumerate(last.coefficients)
-    )
+    scores, found = last.scores * lengths, list(last.coefficients)
+    if stack is not None:
+        found[:0] = stack.split(last.coordinates, coefficients[: len(stacked)])
+    is_alone = criterion.is_alone(last.scores, epsilon)
+    if may_hold(is_alone):
+        scores = xp.where(is_alone[..., None], first, scores)
+        found = [choose(is_alone[:, :, j], coefficients[j], own) for j, own in enumerate(found)]
+    if order != sorted(order):
+        places = sorted(range(len(order)), key=order.__getitem__)
+        scores, is_alone = (xp.take(a, backend.asarray(places), axis=2) for a in (scores, is_alone))
+        found = [found[place] for place in places]
     return Optimum(
-        xp.where(is_alone[..., None], first.scores, last.scores) * design.lengths,
-        coefficients,
-        (last.criterion * design.unit)[:, 0],
+        scores,
+        tuple(found),
+        (last.criterion * criterion.unit)[:, 0],
         state.converged[:, 0],
         is_alone[:, 0, :],
         n_agreeing,
         len(history),
-        (xp.concat(history) * design.unit)[:, 0] if members == 1 else None,
+        backend.asarray(history, "float64") * criterion.unit[0, :] if members == 1 else None,
     )
 
 
-def _start(
-    starts: list[tuple[Array, Coefficients]], problem: Problem, component: int, connection: Array
-) -> tuple[Iterate, Criterion]:
-    xp = namespace(connection)
-    members = max(score.shape[0] for score, _ in starts)
-
-    def for_all(array: Array) -> Array:
-        shared = array.shape[0] < members
-        return xp.broadcast_to(array, (members, *array.shape[1:])) if shared else array
-
-    scores = xp.stack([for_all(score) for score, _ in starts], axis=2)
-    coefficients = tuple(tuple(map(for_all, own)) for _, own in starts)
-    lengths = norm(scores[:, :1, :, :])
-    lengths = xp.where(lengths > 0, lengths, 1.0)
-    scores = scores / lengths
-    design = Criterion.of(problem.scheme, connection, lengths)
-    if not problem.scheme.is_even:
-        signed = [j for j, spec in enumerate(problem.specs[component]) if spec.is_signed]
-        scores = scores * aligned_signs(scores, design.links, (signed or [0])[0])
-    return Iterate(scores, coefficients, design.criterion(scores)), design
+def _for_all(arrays: Sequence[Array], members: int) -> tuple[Array, ...]:
+    xp = namespace(arrays[0])
+    return tuple(
+        a if a.shape[0] == members else xp.broadcast_to(a, (members, *a.shape[1:])) for a in arrays
+    )
 
 
 def _race(
-    updaters: tuple[Updater, ...],
-    design: Criterion,
-    state: Ascent,
-    problem: Problem,
-    epsilon: float,
-) -> tuple[Ascent, History]:
+    sweep: Sweep, state: Ascent, problem: Problem, epsilon: float
+) -> tuple[Ascent, list[list[float]]]:
     """The starts of a single fit run as members, so that each leaves the batch once it settles."""
     xp, is_single = namespace(state.slowness), state.slowness.shape[0] == 1
 
@@ -148,22 +166,13 @@ def _race(
         return map_arrays(lambda a: xp.moveaxis(a, 0, 1), ascent) if is_single else ascent
 
     tol, max_iter = max(problem.tol, _RACE_TOL), max(problem.max_iter // 2, 1)
-    state, history = ascend(updaters, design, swapped(state), tol, max_iter, epsilon)
-    return swapped(state), history
-
-
-def _criteria(history: History, member: int | None) -> list[Array]:
-    """At each sweep: of one member while it took part, or of all."""
-    if member is None:
-        return [values for _, values in history]
-    places = [(own.index(member), values) for own, values in history if member in own]
-    return [values[place : place + 1, :] for place, values in places]
+    state, histories = ascend(sweep, swapped(state), tol, max_iter, epsilon)
+    return swapped(state), histories
 
 
 def _best_start(race: Iterate) -> tuple[Array, Array]:
     """The best start (B, 1), and how many agree with it. Of those that agree, the first is kept."""
-    xp = namespace(race.scores)
-    scores = race.scores / (norm(race.scores) + 1e-300)
+    xp, scores = namespace(race.scores), unit(race.scores)
     top = _take_starts(scores, xp.argmax(race.criterion, axis=1, keepdims=True))
     highest = xp.max(race.criterion, axis=1, keepdims=True)
     agrees = xp.min(xp.abs(xp.vecdot(scores, top)), axis=2) > _SAME_OPTIMUM
@@ -172,17 +181,6 @@ def _best_start(race: Iterate) -> tuple[Array, Array]:
     )
     best = xp.argmax(xp.astype(is_best, xp.int64), axis=1, keepdims=True)
     return best, xp.sum(xp.astype(agrees | is_best, xp.int64), axis=1)
-
-
-def _pick(iterate: Iterate, starts: Array) -> Iterate:
-    return replace(
-        iterate,
-        scores=_take_starts(iterate.scores, starts),
-        coefficients=tuple(
-            tuple(_take_starts(a, starts) for a in own) for own in iterate.coefficients
-        ),
-        criterion=_take_starts(iterate.criterion, starts),
-    )
 
 
 def _take_starts(array: Array, starts: Array) -> Array:

@@ -1,18 +1,20 @@
-"""Where sweeps begin: each block's leading singular vector, and random combinations of its columns.
+"""Where sweeps begin.
 
-A few leading scores are found once. Deflating that sketch gives later components their starts.
-In a fit with tensors, the next few starts are where the sketches of the blocks agree most.
-Nothing here depends on the order of the rows, or on how the block is held.
+The first start is each block's leading singular vector. A few leading scores are found once, and
+deflating that sketch gives later components theirs. The next few starts are aimed: at the variables
+that sparse blocks share, and where the sketches agree most. The rest are random combinations of
+columns. Nothing here depends on the order of the rows, or on how the block is held.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from xgcca.solvers.core.algebra import TINY, dot, join, norm, unit
+from xgcca.solvers.linear.ascent.screening import screened_scores
 from xgcca.solvers.linear.data.operators import Operator
 from xgcca.solvers.linear.data.spectrum import Spectrum, spectrum
-from xgcca.solvers.linear.problem import JOINT_STARTS, Problem
+from xgcca.solvers.linear.problem import AIMED_STARTS, Problem
 from xgcca.solvers.linear.updates.kronecker import Kronecker
 from xgcca.solvers.linear.updates.matrix import BlockSolver, Whitened
 from xgcca_backends import Array, backend_of, eigh, leading_eigh, namespace, seeded_normal
@@ -82,26 +84,54 @@ class Sketch:
         return xp.where((backend.arange(self.random.shape[1]) == 0)[:, None], first, self.random)
 
 
-def aimed_jointly(targets: list[Array], leading: list[Array], problem: Problem) -> list[Array]:
-    """The targets, with the starts after the first aimed at what the connected sketches share.
+def starting_targets(
+    operators: Sequence[Operator], sketches: Sequence[Sketch], problem: Problem, component: int
+) -> list[Array]:
+    """(B, S, m) for each block."""
+    targets = [sketch.targets() for sketch in sketches]
+    if not (n_aimed := min(problem.n_starts - 1, AIMED_STARTS)):
+        return targets
+    xp = namespace(targets[0])
+    n_screened = min(n_aimed, 1 if any(spec.has_factors for spec in problem.specs[0]) else 2)
+    screened = screened_scores(operators, problem, component, n_screened)
+    aims = [[] if screened is None else [screened] for _ in targets]
+    if n_joint := n_aimed - sum(own.shape[1] for own in aims[0]):
+        for own, joint in zip(
+            aims, _joint_aims([s.leading for s in sketches], problem, n_joint), strict=True
+        ):
+            own.append(joint)
+    results = []
+    for own, parts in zip(targets, aims, strict=True):
+        aimed, first = join(parts, axis=1), own[:, :1, :]
+        # A block with no part in an agreement is left with its own start.
+        aimed = unit(xp.where(dot(aimed, first) < 0, -aimed, aimed) + _NUDGE * first)
+        results.append(join([first, aimed, own[:, 1 + aimed.shape[1] :, :]], axis=1))
+    return results
 
-    Kronecker weights hold on to the pattern they start near, so blocks that begin from their own
-    leading vectors can each keep a different factor.
+
+def _joint_aims(leading: list[Array], problem: Problem, count: int) -> list[Array]:
+    """For each block, (B, count, m): what the sketches of those connected to it share with its own.
+
+    Blocks that begin from their own leading vectors can each keep a different factor.
     """
-    backend = backend_of(targets[0])
+    backend = backend_of(leading[0])
     xp = backend.xp
     vectors = join(leading, axis=1)
     owners = backend.asarray([j for j, own in enumerate(leading) for _ in range(own.shape[1])])
     links = xp.take(backend.asarray(problem.connection, "float64"), owners, axis=1)
     links = links / xp.max(links)
-    count = min(problem.n_starts - 1, JOINT_STARTS, vectors.shape[1])
-    shares = leading_eigh(xp.take(links, owners, axis=0) * (vectors @ vectors.mT), count)[1].mT
-    results = []
-    for j, own in enumerate(targets):
-        aims, first = (links[j, :] * shares) @ vectors, own[:, :1, :]
-        # A block with no part in an agreement is left with its own start.
-        aims = unit(xp.where(dot(aims, first) < 0, -aims, aims) + _NUDGE * first)
-        results.append(join([first, aims, own[:, 1 + count :, :]], axis=1))
+    products = xp.take(links, owners, axis=0) * (vectors @ vectors.mT)
+    shares = leading_eigh(products, min(count, vectors.shape[1]))[1].mT
+    return [(links[j, :] * shares) @ vectors for j in range(len(leading))]
+
+
+def aimed_jointly(targets: list[Array], leading: list[Array], problem: Problem) -> list[Array]:
+    xp, results = namespace(targets[0]), []
+    aims = _joint_aims(leading, problem, min(problem.n_starts - 1, AIMED_STARTS))
+    for own, aimed in zip(targets, aims, strict=True):
+        first = own[:, :1, :]
+        aimed = unit(xp.where(dot(aimed, first) < 0, -aimed, aimed) + _NUDGE * first)
+        results.append(join([first, aimed, own[:, 1 + aimed.shape[1] :, :]], axis=1))
     return results
 
 
@@ -115,11 +145,3 @@ def _subspace_iteration(
     images = operator.back(basis)
     squares, turn = eigh(inverse_metric(images) @ images.mT)
     return xp.sqrt(xp.abs(squares))[..., None] * (turn.mT @ basis)
-
-
-def aligned_signs(scores: Array, connection: Array, anchor: int) -> Array:
-    """Signs (B, S, J, 1) that make connected scores agree. The anchor keeps its own."""
-    xp = namespace(scores)
-    leading = eigh(connection * (scores @ scores.mT))[1][..., :1]
-    agrees = leading * leading[:, :, anchor : anchor + 1, :] >= 0
-    return 2 * xp.astype(agrees, xp.float64) - 1

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xgcca.solvers.core.algebra import norm
 from xgcca.solvers.linear.ascent.component import Optimum, maximise, resume
 from xgcca.solvers.linear.ascent.pairs import Pairs
-from xgcca.solvers.linear.ascent.starts import Sketch, aimed_jointly
+from xgcca.solvers.linear.ascent.starts import Sketch, starting_targets
 from xgcca.solvers.linear.data.operators import KERNEL_ROWS, Deflatable, Operator, joined
 from xgcca.solvers.linear.data.shrinkage import optimal_tau
 from xgcca.solvers.linear.data.spectrum import spectrum
 from xgcca.solvers.linear.problem import BlockSpec, Deflation, Problem
 from xgcca.solvers.linear.updates.kronecker import Kronecker
-from xgcca.solvers.linear.updates.matrix import BlockSolver, Coefficients, Direct, Whitened
+from xgcca.solvers.linear.updates.matrix import BlockSolver, Coefficients, Direct, Updater, Whitened
 from xgcca.solvers.linear.updates.projections import Constraint
-from xgcca_backends import Array, namespace, read
+from xgcca_backends import Array, namespace, read, require_memory
+
+_FEW_STARTS = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class DeflatedBlock:
     operator: Operator
     solver: BlockSolver
     sketch: Sketch
+    spec: BlockSpec
     tau: Array
     """(B, 1, 1)."""
 
@@ -90,25 +94,22 @@ def components(
                 own = slice(None) if j == len(operators) else slice(j, j + 1)
                 tau = optimal_tau(operators[own], (rows.operators or operators)[own], rows.weights)
             else:
-                tau = operator.backend.asarray(spec.tau, "float64")[:, None, None]
+                tau = _given_tau(spec, operator)
             if last is None:
                 blocks.append(first_block(operator, spec, tau, problem, j))
             else:
-                blocks.append(_next_block(operator, tau, last, problem, component, j))
-        updaters = tuple(block.solver.updater for block in blocks)
-        epsilon = max(operator.epsilon for operator in operators)
-        if warm is not None:
+                removal = _removal(last, problem, component - 1, j)
+                blocks.append(_next_block(last.blocks[j], removal, operator, spec, tau))
+        if warm is None:
+            pairs = Pairs.of([block.solver for block in blocks], problem, component, pairs)
+            optimum = best_component(blocks, problem, component, pairs)
+        else:
             earlier = list(zip(blocks, warm[component], strict=True))
             scores = [block.operator.times(own.weights) for block, own in earlier]
             factors = [own.factors for _, own in earlier]
-            optimum = resume(updaters, scores, factors, problem, component, epsilon)
-        else:
-            targets = [block.sketch.targets() for block in blocks]
-            if problem.has_joint_start:
-                targets = aimed_jointly(targets, [b.sketch.leading for b in blocks], problem)
-            if pairs := Pairs.of([block.solver for block in blocks], problem, component, pairs):
-                targets = pairs.targets(targets)
-            optimum = maximise(updaters, targets, problem, component, epsilon)
+            optimum = resume(
+                _updaters(blocks), scores, factors, problem, component, _epsilon(blocks)
+            )
         found = _found(blocks, optimum)
         weights = [own.weights for own in found]
         operators, deflators = deflate(
@@ -125,6 +126,25 @@ def components(
 
 
 stages = components
+
+
+def best_component(
+    blocks: Sequence[DeflatedBlock], problem: Problem, component: int, pairs: Pairs | None = None
+) -> Optimum:
+    """From all the problem's starts."""
+    operators, sketches = [b.operator for b in blocks], [b.sketch for b in blocks]
+    targets = starting_targets(operators, sketches, problem, component)
+    if pairs is not None:
+        targets = pairs.targets(targets)
+    return maximise(_updaters(blocks), targets, problem, component, _epsilon(blocks))
+
+
+def _updaters(blocks: Sequence[DeflatedBlock]) -> tuple[Updater, ...]:
+    return tuple(block.solver.updater for block in blocks)
+
+
+def _epsilon(blocks: Sequence[DeflatedBlock]) -> float:
+    return max(block.operator.epsilon for block in blocks)
 
 
 def _is_refactored(problem: Problem, block: int) -> bool:
@@ -160,9 +180,18 @@ def first_block(
     operator: Operator, spec: BlockSpec, tau: Array, problem: Problem, j: int
 ) -> DeflatedBlock:
     """A block built from nothing but its operator."""
+    _require_room_for_starts(operator, problem)
     solver = _solver(operator, spec, tau)
     sketch = Sketch.of(operator, solver, len(problem.specs), problem.n_starts, (problem.seed, j))
-    return DeflatedBlock(operator, solver, sketch, tau)
+    return DeflatedBlock(operator, solver, sketch, spec, tau)
+
+
+def _require_room_for_starts(operator: Operator, problem: Problem) -> None:
+    if problem.n_starts > _FEW_STARTS:
+        # Each start holds about 24 copies of every score, and 10 of a block's weights.
+        cells = 24 * len(problem.connection) * operator.n_scores + 10 * operator.width
+        n_bytes = 8 * operator.deviation.shape[0] * problem.n_starts * cells
+        require_memory(n_bytes, operator.backend, f"n_init={problem.n_starts}", "Lower n_init.")
 
 
 def _solver(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
@@ -176,25 +205,52 @@ def _solver(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
     return Whitened.of(spectrum(operator, least, unit_free=spec.tau == (0.0,)), tau)
 
 
+class _Removal(NamedTuple):
+    """What deflation took from one block."""
+
+    how: Deflation | None
+    found: Found
+    score: Array
+    """The block's own, or the superblock's."""
+    deflator: Array | None
+    is_regression: bool
+    """Whether it was a regression of this block alone on its own score."""
+
+
+def _removal(last: Component, problem: Problem, component: int, j: int) -> _Removal:
+    how = problem.deflation_of(j, component)
+    score = last.found[-1 if problem.deflates_by_superblock else j].score
+    deflator = last.deflators[j] if j < problem.n_blocks else None
+    return _Removal(how, last.found[j], score, deflator, how == "scores" and not problem.superblock)
+
+
+def after_own_score(block: DeflatedBlock, found: Found, spec: BlockSpec) -> DeflatedBlock:
+    """The block after regression on its own score, for a `spec` that gives τ."""
+    assert isinstance(block.operator, Deflatable)
+    operator, deflator = block.operator.without_score(found.score)
+    removal = _Removal("scores", found, found.score, deflator, True)
+    return _next_block(block, removal, operator, spec, _given_tau(spec, operator))
+
+
+def _given_tau(spec: BlockSpec, operator: Operator) -> Array:
+    return operator.backend.asarray(spec.tau, "float64")[:, None, None]
+
+
 def _next_block(
-    operator: Operator, tau: Array, last: Component, problem: Problem, component: int, j: int
+    block: DeflatedBlock, removal: _Removal, operator: Operator, spec: BlockSpec, tau: Array
 ) -> DeflatedBlock:
     """A block after deflation, keeping whatever of the last component's work still holds."""
-    block, found, spec = last.blocks[j], last.found[j], problem.specs[component][j]
-    how: Deflation | None = problem.deflation_of(j, component - 1)
-    is_unchanged = spec.tau is not None and spec == problem.specs[component - 1][j]
-    by_own_score = how == "scores" and not problem.superblock and operator.deflates_exactly
-    sketch = block.sketch
-    if how is not None:
-        sketch = sketch.without(last.found[-1 if problem.deflates_by_superblock else j].score)
-
-    solver = block.solver
+    how, found, solver = removal.how, removal.found, block.solver
+    is_unchanged = spec.tau is not None and (spec == block.spec)
+    by_own_score = removal.is_regression and operator.deflates_exactly
+    sketch = block.sketch if how is None else block.sketch.without(removal.score)
     if isinstance(solver, Kronecker):
         if not is_unchanged:
             solver = solver.with_settings(operator, spec, tau)
         elif how in ("scores", "weights"):
-            deflator = last.deflators[j]
-            solver = solver.on(operator, deflator * norm(found.score) if by_own_score else None)
+            solver = solver.on(
+                operator, removal.deflator * norm(found.score) if by_own_score else None
+            )
         if how == "factors":
             assert found.factors is not None
             solver = solver.orthogonal_to(found.factors[spec.orthogonal_mode][:, 0, :, :])
@@ -204,7 +260,7 @@ def _next_block(
         solver = _solver(operator, spec, tau)
         if isinstance(solver, Whitened) and spec.tau != (0.0,):
             sketch = sketch.refreshed(solver.spectrum)
-    return DeflatedBlock(operator, solver, sketch, tau)
+    return DeflatedBlock(operator, solver, sketch, spec, tau)
 
 
 def _found(blocks: list[DeflatedBlock], optimum: Optimum) -> tuple[Found, ...]:

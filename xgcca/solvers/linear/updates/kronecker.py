@@ -15,7 +15,7 @@ from typing import Self
 from xgcca.solvers.core.algebra import TINY, dot, join, norm, polar, reciprocal
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.operators import Operator
-from xgcca.solvers.linear.problem import JOINT_STARTS, BlockSpec
+from xgcca.solvers.linear.problem import AIMED_STARTS, BlockSpec
 from xgcca.solvers.linear.updates.matrix import Coefficients
 from xgcca.solvers.linear.updates.modes import DataTerm, Mode
 from xgcca.solvers.linear.updates.tensors import (
@@ -119,8 +119,8 @@ class Kronecker:
         gradient = self.operator.back(target)
         *factors, terms = self._leading(gradient)
         n_starts = target.shape[1]
-        if self.has_memory and n_starts > 1 + JOINT_STARTS:
-            is_aimed = (self.operator.backend.arange(n_starts) <= JOINT_STARTS)[:, None, None]
+        if self.has_memory and n_starts > 1 + AIMED_STARTS:
+            is_aimed = (self.operator.backend.arange(n_starts) <= AIMED_STARTS)[:, None, None]
             for i, mode in enumerate(self.modes):
                 draws = mode.unwhiten(seeded_normal((*seed, i), (1, *factors[i].shape[1:]), target))
                 factors[i] = xp.where(is_aimed, factors[i], draws / mode.length(draws))

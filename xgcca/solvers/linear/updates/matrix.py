@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeAlias
 
 from xgcca.solvers.core.algebra import dot, reciprocal, unit
-from xgcca.solvers.linear.data.operators import Operator
+from xgcca.solvers.linear.data.operators import Operator, Stored
 from xgcca.solvers.linear.data.spectrum import Spectrum
 from xgcca.solvers.linear.updates.factored import Factored
 from xgcca.solvers.linear.updates.projections import Constraint
@@ -133,3 +133,12 @@ class Whitened:
             directions=self.directions.plus(axis, stretch * self.directions.combine(axis)),
             removed=(*self.removed, unit(weights)) if is_free else (),
         )
+
+
+def dense_basis(updater: Updater) -> Array | None:
+    """V (B, r, m), if the block's feasible scores are u'V for all unit coefficients u."""
+    if isinstance(updater, UnitCombinations):
+        return updater.basis.matrix()
+    if isinstance(updater, Direct) and updater.constraint is None:
+        return updater.operator.values.mT if isinstance(updater.operator, Stored) else None
+    return None

@@ -1,0 +1,117 @@
+"""Starts for sparse weights: single variables that covary most with another block's.
+
+A few shared variables among thousands leave no trace in a block's leading components, and sweeps
+from anywhere else settle on noise. But any one of them, as a score, leads to the rest.
+
+No matrix of cross-covariances is formed. A column x has the sum of squared covariances x'BB'x with
+a block B, which needs only a root of BB'. That screens a few dozen columns, and those alone are
+compared with B's, by the sum of fourth powers, which a few large covariances dominate.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from xgcca.solvers.core.algebra import TINY, dot, join, unit
+from xgcca.solvers.linear.data.operators import Operator
+from xgcca.solvers.linear.problem import Problem
+from xgcca_backends import Array, backend_of, cholesky, namespace, seeded_normal
+
+# Up to this length of a score the root is exact. Longer ones need few random combinations of
+# columns, unless the columns outnumber the rows.
+_EXACT_LENGTH = 1024
+_FEW_PROBES, _MANY_PROBES = 32, 256
+_FEWEST_KEPT, _MOST_KEPT = 32, 256
+# With many blocks, a variable is compared with only a few, so that the cost grows as theirs does.
+_MOST_PARTNERS = 4
+_CHUNK_CELLS = 1 << 22
+
+
+def screened_scores(
+    operators: Sequence[Operator], problem: Problem, component: int, count: int
+) -> Array | None:
+    """Up to `count` unit scores (B, ·, m) of the best variables, or None with no sparse block.
+
+    The operators are deflated, with a superblock last.
+    """
+    is_sparse = [spec.is_sparse for spec in problem.specs[component]]
+    scores, merits = [], []
+    for j, operator in enumerate(operators):
+        # Screening is cheaper and surer against the narrower block of a pair.
+        partners = [
+            other
+            for k, other in enumerate(operators)
+            if problem.connection[j][k] and not (is_sparse[k] and other.width > operator.width)
+        ][:_MOST_PARTNERS]
+        if is_sparse[j] and partners:
+            scores.append(_screened(operator, partners, (problem.seed, component, j)))
+            merits.append(
+                sum(_fourth_powers(other, scores[-1]) for other in partners) / len(partners)
+            )
+    return (
+        _best_unalike(unit(join(scores, axis=1)), join(merits, axis=1), count) if scores else None
+    )
+
+
+def _screened(operator: Operator, partners: list[Operator], seed: tuple[int, ...]) -> Array:
+    """(B, kept, m): the columns with the largest sums of squares, over the longest's length."""
+    backend, width = operator.backend, operator.width
+    xp = backend.xp
+    kept = min(max(round((2 * width) ** 0.5), _FEWEST_KEPT), _MOST_KEPT, width)
+    best = backend.arange(width)[None, :]
+    if kept < width:
+        chunks = _in_chunks(_root(partners, seed) / _longest(operator), operator)
+        sums = sum(xp.sum(own * own, axis=1) for own in map(operator.back, chunks))
+        best = xp.argsort(-sums, axis=1, stable=False)[:, :kept]
+    if best.shape[0] == 1:
+        return operator.columns(best[0, :]).mT / _longest(operator)
+    picks = (own == backend.arange(width) for own in _in_chunks(best[..., None], operator))
+    columns = [operator.times(xp.astype(own, xp.float64)) for own in picks]
+    return join(columns, axis=1) / _longest(operator)
+
+
+def _root(blocks: list[Operator], seed: tuple[int, ...]) -> Array:
+    """Z (B, ·, m) with Z'Z = Σ BB', exactly or on average."""
+    backend, length = blocks[0].backend, blocks[0].n_scores
+    width = sum(block.width for block in blocks)
+    if length < width and length <= _EXACT_LENGTH:
+        kernel = sum(block.kernel() / _longest(block) ** 2 for block in blocks)
+        return cholesky(kernel + 1e-4 * width / length * backend.eye(length))[0].mT
+    count = _MANY_PROBES if width > length else _FEW_PROBES
+    if length <= _EXACT_LENGTH or width <= count:
+        return join([b.matrix().mT / _longest(b) for b in blocks], axis=1)
+    return sum(
+        block.times(seeded_normal((*seed, k), (1, count, block.width), block.deviation))
+        / _longest(block)
+        for k, block in enumerate(blocks)
+    )
+
+
+def _fourth_powers(operator: Operator, scores: Array) -> Array:
+    """(B, K, 1) for scores (B, K, m)."""
+    sums = []
+    for own in _in_chunks(scores, operator):
+        squares = (operator.back(own) / _longest(operator)) ** 2
+        sums.append(dot(squares, squares))
+    return join(sums, axis=1)
+
+
+def _best_unalike(scores: Array, merits: Array, count: int) -> Array:
+    """One after another, each time discounting the scores that correlate with the last."""
+    xp, chosen = namespace(scores), []
+    for _ in range(min(count, scores.shape[1])):
+        best = xp.argmax(merits, axis=1, keepdims=True)
+        chosen.append(
+            xp.astype(best == backend_of(best).arange(scores.shape[1]), xp.float64) @ scores
+        )
+        merits = merits * (1 - dot(scores, chosen[-1]) ** 2) ** 8
+    return join(chosen, axis=1)
+
+
+def _longest(operator: Operator) -> Array:
+    return operator.backend.xp.max(operator.deviation, axis=1)[:, None, None] + TINY**0.5
+
+
+def _in_chunks(vectors: Array, operator: Operator) -> Iterator[Array]:
+    members = max(vectors.shape[0], operator.deviation.shape[0])
+    step = max(_CHUNK_CELLS // (members * operator.width), 8)
+    for start in range(0, vectors.shape[1], step):
+        yield vectors[:, start : min(start + step, vectors.shape[1]), :]

@@ -10,6 +10,7 @@ from xgcca_backends.choice import choose_backend
 from xgcca_backends.device import HOST, Array, Backend, backend_of, namespace, read, to_host
 from xgcca_backends.groups import group_sums
 from xgcca_backends.memory import free_memory, require_memory, working_bytes
+from xgcca_backends.portable import Portable
 from xgcca_backends.primitives import (
     cholesky,
     eigh,
@@ -22,6 +23,7 @@ from xgcca_backends.primitives import (
     quiet_overflow,
     scatter_add,
     seeded_normal,
+    side_by_side,
     solve_positive,
     synchronize,
 )
@@ -36,6 +38,7 @@ from xgcca_backends.sources import (
     Source,
     by_columns,
     has_dtype,
+    has_sparse_gram,
     is_resident,
     is_sparse,
     is_stored_by_columns,
@@ -44,12 +47,20 @@ from xgcca_backends.sources import (
     stored_cells,
     take_rows,
 )
-from xgcca_backends.sparse import map_cells, sparse_as, sparse_less, sparse_scaled, transposed
+from xgcca_backends.sparse import (
+    map_cells,
+    sparse_as,
+    sparse_less,
+    sparse_scaled,
+    sparse_side_by_side,
+    transposed,
+)
 
 __all__ = [
     "HOST",
     "Array",
     "Backend",
+    "Portable",
     "Source",
     "backend_of",
     "by_columns",
@@ -62,6 +73,7 @@ __all__ = [
     "gram",
     "group_sums",
     "has_dtype",
+    "has_sparse_gram",
     "inner_products",
     "inverse",
     "is_distributed",
@@ -82,10 +94,12 @@ __all__ = [
     "require_memory",
     "scatter_add",
     "seeded_normal",
+    "side_by_side",
     "solve_positive",
     "sparse_as",
     "sparse_less",
     "sparse_scaled",
+    "sparse_side_by_side",
     "stored_cells",
     "sum_over_rows",
     "synchronize",

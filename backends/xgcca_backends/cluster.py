@@ -16,6 +16,7 @@ from dask.utils import parse_bytes
 
 from xgcca_backends.chunks import Results, add_up
 from xgcca_backends.device import HOST, Array, Backend, backend_of, is_sparse_matrix
+from xgcca_backends.portable import Portable
 from xgcca_backends.sources import Source, by_rows, dense_row_bytes, is_resident, take_rows
 from xgcca_backends.sparse import row_range
 
@@ -104,7 +105,7 @@ def _graph(
             column = [row_range(source, rows) for rows in slices]
         else:
             reader = partial(take_rows, source, backend=HOST, keep_sparse=True)
-            layer[key := f"file-{position}-{name}"] = reader
+            layer[key := f"file-{position}-{name}"] = Portable(reader)
             column = [(_run, key, HOST, rows) for rows in slices]
         columns.append(column)
     for index, parts in enumerate(zip(*columns, strict=True)):

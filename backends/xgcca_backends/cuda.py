@@ -51,6 +51,15 @@ def _symmetric_product(x: Array) -> Array:
     return upper + cupy.triu(upper, 1).T
 
 
+def side_by_side(parts: list[Array], origin: Array, dtype: Any) -> Array:
+    """Each cell is converted, shifted and placed by one kernel, and so written once."""
+    values, start = cupy.empty((len(parts[0]), origin.size), dtype), 0
+    for part in parts:
+        own = slice(start, start := start + part.shape[1])
+        cupy.subtract(part, origin[own], out=values[:, own])
+    return values
+
+
 def inner_products(a: Array, b: Array) -> Array:
     """A batched product is parallel over its results, so a few small ones leave a GPU idle.
 

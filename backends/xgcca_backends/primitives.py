@@ -44,6 +44,19 @@ def gram(x: Array) -> Array:
     return backend.xp.astype(product, backend.xp.float64, copy=False)
 
 
+def side_by_side(chunks: Sequence[Array], origin: Array, dtype: Any) -> Array:
+    """Chunks unfolded and joined, less `origin`, as a new array. Rounding to `dtype` comes last."""
+    backend = backend_of(origin)
+    xp = backend.xp
+    exact = dtype if all(chunk.dtype == dtype for chunk in chunks) else xp.float64
+    parts = [xp.reshape(chunk, (chunk.shape[0], -1)) for chunk in chunks]
+    if backend.library == "cupy":
+        return backend.cuda.side_by_side(parts, xp.astype(origin, exact, copy=False), dtype)
+    values = xp.concat([xp.astype(part, exact, copy=False) for part in parts], axis=1)
+    values -= xp.astype(origin, exact)
+    return xp.astype(values, dtype, copy=False)
+
+
 def eigh(matrices: Array) -> tuple[Array, Array]:
     """Eigenvalues in falling order, and eigenvectors as columns. Non-finite cells count as 0."""
     backend = backend_of(matrices)

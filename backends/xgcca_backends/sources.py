@@ -23,6 +23,9 @@ from xgcca_backends.device import (
 from xgcca_backends.memory import free_memory, working_bytes
 from xgcca_backends.sparse import holds_sparse, moved, row_range, transposed
 
+# Measured: SciPy's sparse product overtakes the dense one at a density of 6 to 10%.
+_GRAM_DENSITY = 0.06
+
 Source: TypeAlias = Any
 """Anything with `shape`, `dtype` and slicing by rows: an array, a memory map, a Zarr, HDF5 or
 Dask array, or what `is_sparse`. Among the sources of a pass, None stays None."""
@@ -61,6 +64,14 @@ def stored_cells(source: Source) -> int:
         return int(source.nnz)
     largest = source.blocks[tuple(int(np.argmax(sizes)) for sizes in source.chunks)]
     return int(largest.to_delayed()[0, 0].nnz.compute() * source.size // max(largest.size, 1))
+
+
+def has_sparse_gram(sources: Sequence[Source], backend: Backend) -> bool:
+    """Whether the Gram matrix of the sources, side by side, is quicker from their non-zeros."""
+    if not holds_sparse(backend) or not any(map(is_sparse, sources)):
+        return False
+    cells = sum(prod(source.shape) for source in sources)
+    return bool(sum(map(stored_cells, sources)) < _GRAM_DENSITY * cells)
 
 
 def product_backend(source: Source, backend: Backend) -> Backend:

@@ -1,8 +1,9 @@
 """Operations on a chunk that may be a compressed sparse matrix, of SciPy or of CuPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from importlib import import_module
+from math import prod
 from typing import Any
 
 from scipy import sparse
@@ -85,6 +86,19 @@ def sparse_less(matrix: Array, origin: Array) -> Array:
     starts = backend.arange(n_rows + 1) * columns.size
     parts = xp.tile(origin[columns], (n_rows,)), xp.tile(columns, (n_rows,)), starts
     return matrix - sparse_library(backend).csr_matrix(parts, shape=matrix.shape)
+
+
+def sparse_side_by_side(chunks: Sequence[Array], origin: Array, factors: Array | None) -> Array:
+    """Chunks, dense or sparse, as one CSR matrix less `origin`, times `factors` (n, chunks)."""
+    library, parts, start = sparse_library(backend_of(origin)), [], 0
+    for index, chunk in enumerate(chunks):
+        own = origin[start : (start := start + prod(chunk.shape[1:]))]
+        if is_sparse_matrix(chunk):
+            part = sparse_less(chunk, own)
+        else:
+            part = library.csr_matrix(chunk.reshape(-1, own.size) - own)
+        parts.append(part if factors is None else sparse_scaled(part, factors[:, index, None]))
+    return library.hstack(parts, format="csr")
 
 
 def sparse_scaled(matrix: Array, factors: Array) -> Array:

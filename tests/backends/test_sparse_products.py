@@ -16,8 +16,10 @@ from xgcca.inputs.sources import (
     sparse_source,
 )
 from xgcca.solvers.core.moments import column_moments
+from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.linear.data.operators import Implicit
 from xgcca.solvers.linear.data.raw import RawRows
+from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca_backends import (
     HOST,
     chunks,
@@ -26,6 +28,7 @@ from xgcca_backends import (
     is_sparse,
     map_over_rows,
     memory,
+    sources,
     stored_cells,
     take_rows,
     to_host,
@@ -108,7 +111,8 @@ def test_gaps(held):
 
 
 @pytest.mark.parametrize("is_far", [False, True])
-def test_an_implicit_block_is_its_matrix(held, backend, is_far):
+def test_an_implicit_block_is_its_matrix(held, backend, is_far, monkeypatch):
+    monkeypatch.setattr(sources, "_GRAM_DENSITY", 1.0 * is_far)
     values = np.delete(X, 7, axis=1)[:, [*range(P - 1), 0]]
     origin, roots, scale = values[3], WEIGHTS**0.5, RNG.random((2, P))
     scores, deflators = RNG.normal(size=(2, 2, N)), RNG.normal(size=(2, 2, P))
@@ -134,6 +138,24 @@ def test_an_implicit_block_is_its_matrix(held, backend, is_far):
         assert_close(block.row_squares(), (matrix**2).sum(axis=2))
         assert_close(block.covariance(), matrix.mT @ matrix)
         assert_close(block.kernel(), matrix @ matrix.mT)
+
+
+@pytest.mark.parametrize("density", [0.0, 1.0])
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_the_joint_scatter(held, backend, weights, density, monkeypatch):
+    monkeypatch.setattr(sources, "_GRAM_DENSITY", density)
+    tensor, has = RNG.normal(size=(N, 2, 1)), 1.0 * (np.arange(N) % 4 > 0)
+    with backend.activate():
+        on_device = None if weights is None else backend.asarray(weights)
+        present = [backend.asarray(has), None]
+        rows = WeightedRows([held(X), tensor], on_device, present, backend, "float64")
+        scatter = Scatter.of(rows)
+    values = np.hstack([X, tensor[..., 0]]) - to_host(scatter.origin)
+    values[:, :P] *= has[:, None]
+    weights = np.ones((1, N)) if weights is None else weights
+    assert_close(scatter.products, (values.T * weights[:, None, :]) @ values)
+    assert_close(to_host(scatter.sums)[:, 0], weights * has @ values)
+    assert_close(to_host(scatter.counts)[:, 0, 1], weights @ has)
 
 
 @pytest.mark.parametrize(("first", "gaps"), [(0, False), (2, True), (20, False)])

@@ -124,9 +124,6 @@ def sparse_source(item: Any) -> Source:
     return SparseFile(*parts, item.shape)
 
 
-BackedSparse = sparse_source
-
-
 def take_backed(annotated: Any, rows: Array) -> Any:
     """Rows of a backed AnnData object, over a temporary file.
 

@@ -15,7 +15,7 @@ from xgcca.solvers.core.algebra import dot, join, product, reciprocal
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.raw import RawRows
 from xgcca.solvers.linear.updates.tensors import Contraction
-from xgcca_backends import Array, Backend, backend_of, gram, is_sparse, namespace
+from xgcca_backends import Array, Backend, backend_of, gram, has_sparse_gram, is_sparse, namespace
 
 # Rows up to which a wide block's kernel is quicker than passes over the block.
 KERNEL_ROWS = 2000
@@ -239,6 +239,15 @@ class Implicit(Deflatable):
         removed = xp.sum(scores * (2 * images - products @ scores), axis=1)
         squares = self.roots**2 * self.raw.sparse_squares(self.scale**2) - removed
         return xp.where(squares < 0, 0.0, squares)
+
+    def covariance(self) -> Array:
+        if not has_sparse_gram([self.raw.source], self.backend):
+            return super().covariance()
+        scores, scale = self.removed_scores, self.scale[:, None, :]
+        whole = scale.mT * self.raw.sparse_gram(self.roots, of_rows=False) * scale
+        images = self.raw.back(scores * self.roots[:, None, :]) * scale
+        half = self.deflators.mT @ (images - (scores @ scores.mT / 2) @ self.deflators)
+        return whole - half - half.mT
 
     def _deflator_images(self) -> tuple[Array, Array]:
         """Q times the block before any removal, (B, h, n), and QQ'."""

@@ -16,6 +16,7 @@ from xgcca_backends import (
     by_columns,
     gram,
     has_dtype,
+    has_sparse_gram,
     is_sparse,
     is_stored_by_columns,
     map_cells,
@@ -26,6 +27,8 @@ from xgcca_backends import (
     read,
     sparse_as,
     sparse_less,
+    sparse_scaled,
+    stored_cells,
     sum_over_rows,
     take_rows,
     to_host,
@@ -65,14 +68,18 @@ class RawRows(NamedTuple):
 
     @property
     def _shifts_first(self) -> bool:
-        """Shifting would fill a sparse block, so far from 0 its products are in float64 instead."""
         return self.is_far and not is_sparse(self.source)
+
+    @property
+    def _precision(self) -> str:
+        """Shifting would fill a sparse block, so far from 0 its products are in float64 instead."""
+        return "float64" if self.is_far and is_sparse(self.source) else self.dtype
 
     def _product(self, vectors: Array, is_back: bool) -> Array:
         """A pass along the axis that the block is stored by, with all the vectors at once."""
         source, sparse = self.source, is_sparse(self.source)
         home = product_backend(source, self.backend)
-        xp, dtype = home.xp, "float64" if sparse and self.is_far else self.dtype
+        xp, dtype = home.xp, self._precision
         thin = self.backend.xp.reshape(vectors, (-1, vectors.shape[-1]))
         thin = home.asarray(thin, dtype).mT
         if sparse:
@@ -137,6 +144,8 @@ class RawRows(NamedTuple):
         leaves many out, and they are skipped.
         """
         xp = self.backend.xp
+        if has_sparse_gram([self.source], self.backend):
+            return self.sparse_gram(scale, of_rows=True)
         n_rows, slabs = self.source.shape[:2]
         sources = [
             by_columns(self.source),
@@ -149,7 +158,7 @@ class RawRows(NamedTuple):
             rows = xp.argsort(xp.astype(~counts, xp.int8), axis=1, stable=True)[:, :kept]
         cells = self.origin.shape[0] // slabs
         (kernel,) = sum_over_rows(
-            partial(_kernel, dtype=self.dtype, kept=rows),
+            partial(_kernel, dtype=self._precision, kept=rows),
             sources,
             self.backend,
             row_bytes=16 * n_rows * cells,
@@ -166,6 +175,18 @@ class RawRows(NamedTuple):
             ]
         )
 
+    def sparse_gram(self, factors: Array, of_rows: bool) -> Array:
+        """(B, p, p) of the columns, with `factors` (B, n) on the rows; or the converse."""
+        if of_rows:
+            function = partial(_on_columns, partial(_sparse_gram, True))
+            sources = [by_columns(self.source), self.origin, factors.mT]
+        else:
+            function, sources = partial(_sparse_gram, False, self.origin), [self.source, factors.mT]
+        length, order = sources[0].shape
+        # As many cells in a chunk as in its result.
+        least = order**2 * length // (stored_cells(self.source) + 1)
+        return sum_over_rows(function, sources, self.backend, min_rows=least, keep_sparse=True)[0]
+
     def summed(
         self, function: Callable[..., tuple[Array, ...]], aligned: list[Array], members: int
     ) -> tuple[Array, ...]:
@@ -181,7 +202,7 @@ class RawRows(NamedTuple):
         self, over_rows: Any, function: Any, aligned: list[Array], members: int
     ) -> tuple[Array, ...]:
         results: tuple[Array, ...] = over_rows(
-            partial(_on_shifted, function, self.origin, self.dtype),
+            partial(_on_shifted, function, self.origin, self._precision),
             [self.source, *aligned],
             self.backend,
             row_bytes=24 * members * self.origin.shape[0],
@@ -226,6 +247,13 @@ def _columns(index: Array, chunk: Array) -> tuple[Array]:
 def _squares(origin: Array, factors: Array, chunk: Array) -> tuple[Array]:
     squares = map_cells(namespace(origin).square, sparse_less(chunk, origin))
     return (matmul(factors, transposed(squares)).mT,)
+
+
+def _sparse_gram(of_rows: bool, origin: Array, chunk: Array, factors: Array) -> tuple[Array]:
+    values = sparse_less(chunk, origin)
+    values = transposed(values) if of_rows else values
+    grams = [gram(sparse_scaled(values, factors[:, b, None])) for b in range(factors.shape[1])]
+    return (namespace(origin).stack(grams),)
 
 
 def _contracted(rows: Array, *, contraction: Contraction) -> tuple[Array]:

@@ -17,28 +17,26 @@ from typing import Self
 from xgcca.solvers.core.algebra import reciprocal, shifted_factor, triangular_inverse
 from xgcca.solvers.core.moments import Moments, from_sums, spread_rows, typical_row
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import safe_dtype
 from xgcca.solvers.linear.data.spectrum import TRUSTED_POWER
 from xgcca_backends import (
     Array,
     backend_of,
     cholesky,
     gram,
+    has_sparse_gram,
+    matmul,
     namespace,
     read,
     require_memory,
+    side_by_side,
+    sparse_scaled,
+    sparse_side_by_side,
+    stored_cells,
     sum_over_rows,
 )
 
 EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
-
-
-def safe_dtype(dtype: str, typical: Array) -> str:
-    """float64, if squares of such values would leave the range of float32."""
-    if dtype == "float64":
-        return dtype
-    xp = namespace(typical)
-    sizes = xp.abs(typical)
-    return "float64" if read(xp.any((sizes > 1e12) | ((sizes > 0) & (sizes < 1e-12)))) else dtype
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,10 @@ class Scatter:
             dtype = safe_dtype(rows.dtype, origin)
         else:
             origin, dtype = backend.asarray(earlier.origin), earlier.dtype
-        totals = _over_rows(partial(_sums, origin=origin, dtype=dtype), rows)
+        if has_sparse_gram(rows.sources, backend):
+            totals = _over_rows(partial(_sparse_sums, origin=origin), rows, keep_sparse=True)
+        else:
+            totals = _over_rows(partial(_sums, origin=origin, dtype=dtype), rows)
         if earlier is not None:
             before = (earlier.products, earlier.sums, earlier.counts, earlier.n_rows)
             totals = tuple(a + backend.asarray(b) for a, b in zip(totals, before, strict=True))
@@ -154,29 +155,27 @@ class Scatter:
         return self.products - half - half.mT
 
 
-def _over_rows(function: partial[tuple[Array, ...]], rows: WeightedRows) -> tuple[Array, ...]:
+def _over_rows(
+    function: partial[tuple[Array, ...]], rows: WeightedRows, keep_sparse: bool = False
+) -> tuple[Array, ...]:
     backend, width = rows.backend, sum(rows.widths)
     present = None
     if rows.present is not None:
         ones = backend.full((rows.n_rows,), 1.0)
         present = backend.xp.stack([ones if has is None else has for has in rows.present], axis=1)
     weights = None if rows.weights is None else rows.weights.mT
+    min_rows = min(6 * width, 4096)
+    if keep_sparse:
+        # As many cells in a chunk as in its result.
+        min_rows = width**2 * rows.n_rows // (sum(map(stored_cells, rows.sources)) + 1)
     return sum_over_rows(
         function,
         [weights, present, *rows.sources],
         backend,
         row_bytes=8 * width * rows.n_members,
-        min_rows=min(6 * width, 4096),
+        min_rows=min_rows,
+        keep_sparse=keep_sparse,
     )
-
-
-def _side_by_side(chunks: Sequence[Array], origin: Array, dtype: Array) -> Array:
-    xp = namespace(origin)
-    exact = dtype if all(chunk.dtype == dtype for chunk in chunks) else xp.float64
-    parts = [xp.astype(xp.reshape(c, (c.shape[0], -1)), exact, copy=False) for c in chunks]
-    values = xp.concat(parts, axis=1)
-    values -= xp.astype(origin, exact)
-    return xp.astype(values, dtype, copy=False)
 
 
 def _by_column(present: Array, chunks: Sequence[Array]) -> Array:
@@ -196,7 +195,7 @@ def _sums(
 ) -> tuple[Array, ...]:
     backend = backend_of(origin)
     xp = backend.xp
-    values = _side_by_side(chunks, origin, getattr(xp, dtype))
+    values = side_by_side(chunks, origin, getattr(xp, dtype))
     if present is None:
         present = backend.full((values.shape[0], 1), 1.0)
     else:
@@ -212,6 +211,24 @@ def _sums(
     return gram(values), xp.astype(marks, values.dtype) @ values, marks @ marks.mT, n_rows
 
 
+def _sparse_sums(
+    weights: Array | None, present: Array | None, *chunks: Array, origin: Array
+) -> tuple[Array, ...]:
+    backend = backend_of(origin)
+    xp = backend.xp
+    values = sparse_side_by_side(chunks, origin, present)
+    ones = backend.full((values.shape[0], 1), 1.0)
+    roots = (ones if weights is None else xp.sqrt(weights)).mT
+    marks = (ones if present is None else present).mT * roots[:, None, :]
+    products, sums = [], []
+    for member in range(roots.shape[0]):
+        own = values if weights is None else sparse_scaled(values, roots[member, :, None])
+        products.append(gram(own))
+        sums.append(matmul(marks[member, ...], own))
+    n_rows = xp.sum(xp.astype(marks > 0, xp.float64), axis=2)
+    return xp.stack(products), xp.stack(sums), marks @ marks.mT, n_rows
+
+
 def _whitened_sums(
     weights: Array | None,
     present: Array | None,
@@ -221,7 +238,7 @@ def _whitened_sums(
     whitener: Array,
 ) -> tuple[Array]:
     xp = namespace(origin)
-    values = _side_by_side(chunks, origin, xp.float64) - offset[:, None, :]
+    values = side_by_side(chunks, origin, xp.float64) - offset[:, None, :]
     if present is not None:
         values *= _by_column(present, chunks)
     if weights is not None:

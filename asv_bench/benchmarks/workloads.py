@@ -1,9 +1,10 @@
-"""Seeded inputs for the speed targets. Every function returns float64 blocks."""
+"""Seeded inputs for the speed targets. Blocks are float64 unless stated."""
 
 import numpy as np
+from scipy import sparse
 
 
-def linear(n, widths, seed=0, n_factors=3):
+def linear(n, widths, seed=0, n_factors=3, dtype="float64"):
     """Matrix blocks that share factors of falling strength through a tenth of their columns."""
     rng = np.random.default_rng(seed)
     factors = rng.standard_normal((n, n_factors)) * 0.8 ** np.arange(n_factors)
@@ -11,7 +12,8 @@ def linear(n, widths, seed=0, n_factors=3):
     for width in widths:
         loadings = rng.standard_normal((n_factors, width))
         loadings[:, max(width // 10, n_factors) :] = 0
-        blocks.append(factors @ loadings + rng.standard_normal((n, width)))
+        blocks.append(rng.standard_normal((n, width), dtype))
+        blocks[-1] += factors.astype(dtype) @ loadings.astype(dtype)
     return blocks
 
 
@@ -52,6 +54,24 @@ def survey(n, n_categories, seed=0):
         utility = traits @ rng.normal(size=(2, size)) + rng.gumbel(size=(n, size))
         blocks.append(1.0 + utility.argmax(axis=1)[:, None])
     return blocks
+
+
+def single_cell(n, n_genes, n_proteins=150, seed=0, n_types=12):
+    """Log counts in float32: genes as a CSR array, about 5% non-zero, and dense proteins."""
+    rng = np.random.default_rng(seed)
+    state = 2 * np.eye(n_types)[rng.integers(0, n_types, n)] + 0.3 * rng.standard_normal(
+        (n, n_types)
+    )
+    effects = 0.6 * rng.standard_normal((n_types, n_genes)) * (rng.random((n_types, n_genes)) < 0.1)
+    base, depth = rng.normal(-4.0, 1.45, n_genes), rng.normal(0, 0.3, (n, 1))
+    parts = []
+    for rows in np.array_split(np.arange(n), -(-n // 1000)):
+        counts = rng.poisson(np.exp(state[rows] @ effects + base + depth[rows]))
+        parts.append(sparse.csr_array(counts).astype("float32").log1p())
+    proteins = rng.poisson(
+        np.exp(2 + 0.4 * state @ rng.standard_normal((n_types, n_proteins)) + depth)
+    )
+    return [sparse.vstack(parts, format="csr"), np.log1p(proteins).astype("float32")]
 
 
 def homogeneity(outputs):

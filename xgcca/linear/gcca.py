@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
+from sklearn.exceptions import ConvergenceWarning
+
 from xgcca.core.block_weights import block_shares
 from xgcca.core.checks import as_list, number_within, one_of, whole_number
 from xgcca.core.replicates import Replicates
@@ -13,6 +15,7 @@ from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.messages import warn
 from xgcca.linear import permuted
+from xgcca.linear.progress import progress
 from xgcca.linear.refits import Estimates
 from xgcca.linear.shared import (
     LinearEstimator,
@@ -20,17 +23,18 @@ from xgcca.linear.shared import (
     has_constant_columns,
     listed,
     prepared_for_fit,
-    rows_of,
+    report_constants,
     scores_of,
     solving,
 )
+from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.linear.carroll import CarrollFit, carroll
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
 from xgcca.solvers.linear.data.scatter import Scatter
-from xgcca.solvers.linear.routes import prepare
 from xgcca.solvers.linear.saturation import Taus
+from xgcca.solvers.linear.solve import Observer, Routed, solve_carroll
 from xgcca_backends import Array, namespace, read
 
 
@@ -43,13 +47,14 @@ class CarrollSolution:
     loadings: tuple[Array, ...]
     """(1, H, p) per block."""
     block_weights: tuple[float, ...]
-    block_ranks: tuple[int, ...]
+    block_ranks: tuple[int | None, ...]
     centre: Array
     """(H,), and `turn` (H, H): from the weighted mean of the blocks' scores to the variates."""
     turn: Array
     scatter: Scatter | None = None
     taus: tuple[float, ...] | None = None
     """As used. Files from before it was kept have None."""
+    route: str = ""
 
 
 class _Plan(NamedTuple):
@@ -75,8 +80,11 @@ class _Plan(NamedTuple):
             )
         ]
 
-    def solve(self, prepared: Prepared) -> CarrollFit:
-        return carroll(prepared, self.taus, self.block_weights, self.n_components)
+    def solve(self, rows: WeightedRows, observer: Observer) -> Routed[CarrollFit]:
+        with solving(self.data):
+            return solve_carroll(
+                rows, self.scalings, self.taus, self.block_weights, self.n_components, observer
+            )
 
 
 class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution]):
@@ -102,6 +110,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         one as the ranks of its levels; `NGCANO` fits a monotone curve instead.
     min_frequency : int or float, optional
         The rows, as a count or a share, that a nominal category needs. Rarer ones are pooled.
+    verbose : bool, default=False
+        Print the route, and a line for each round of a large fit.
     adjust : bool, per block, default=True
         Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
@@ -139,6 +149,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         block_weights: Any = None,
         levels: Any = None,
         min_frequency: float | None = None,
+        verbose: bool = False,
         adjust: Any = True,
         backend: str | None = None,
         dtype: Any = None,
@@ -150,6 +161,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         self.block_weights = block_weights
         self.levels = levels
         self.min_frequency = min_frequency
+        self.verbose = verbose
         self.adjust = adjust
         self.backend = backend
         self.dtype = dtype
@@ -181,12 +193,17 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         plan = self._plan(data)
         data, backend = plan.data, data.backend
         xp = backend.xp
-        with solving(data):
-            prepared = prepared_for_fit(data, plan.scalings, scatter)
-            result = plan.solve(prepared)
+        if scatter is None:
+            with progress(self.verbose) as report:
+                observer = Observer(report, partial(report_constants, data))
+                prepared, result, route = plan.solve(data.rows(), observer)
+        else:
+            with solving(data):
+                prepared, route = prepared_for_fit(data, plan.scalings, scatter), "covariance"
+                result = carroll(prepared, plan.taus, plan.block_weights, plan.n_components)
         found = result.found
-        ranks = [int(read(rank)[0]) for rank in found.block_ranks]
-        _refuse_forced(result, prepared, data)
+        ranks = [rank if rank is None else int(read(rank)[0]) for rank in found.block_ranks]
+        _refuse_forced(result, ranks, prepared, data)
         if (rank := int(read(found.rank)[0])) < plan.n_components:
             raise ValueError(
                 f"n_components is {plan.n_components}, but all the blocks together have rank "
@@ -194,10 +211,12 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             )
         if read(found.is_unrelated)[0]:
             warn("The blocks are exactly uncorrelated, so the variates are arbitrary.")
+        if not read(found.converged)[0]:
+            warn("The variates had not converged. Raise tau a little.", ConvergenceWarning)
         scores = [own[0, ...] for own in scores_of(result.score_map, data)]
         mean = common_variates(scores, data.present, plan.block_weights)
         eigenvalues = found.eigenvalues[0, :]
-        if scatter is None and rows_of(data).present is not None:
+        if scatter is None and data.rows().present is not None:
             centre, turn = orthonormaliser(mean, data.weights)
         else:
             centre, turn = xp.zeros_like(eigenvalues), backend.eye(plan.n_components) / eigenvalues
@@ -213,6 +232,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             turn,
             scatter,
             tuple(tau for (tau,) in result.shrinkage.taus),
+            route,
         )
 
     def _variates(self, data: Dataset) -> Array:
@@ -238,11 +258,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         return self._replicates(plans[0]._replace(taus=taus), row_weights[None, :], len(plans))
 
     def _replicates(self, plan: _Plan, row_weights: Array, members: int) -> Replicates:
-        backend = plan.data.backend
-        xp = backend.xp
-        with solving(plan.data):
-            prepared = prepare(rows_of(plan.data, row_weights), plan.scalings)
-            result = plan.solve(prepared)
+        xp = plan.data.backend.xp
+        prepared, result, _ = plan.solve(plan.data.rows(row_weights), Observer())
         observed = self._solution.score_map if self.__sklearn_is_fitted__() else None
         degenerate = has_constant_columns(prepared, observed) | (
             result.found.rank < plan.n_components
@@ -250,16 +267,15 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         if (is_forced := result.shrinkage.is_forced) is not None:
             degenerate = degenerate | xp.any(is_forced, axis=1)
         return Replicates(
-            batch_scorer(result.score_map, members),
+            batch_scorer(result.score_map, members, row_weights),
             partial(_estimates, result.score_map, result.loadings),
-            backend.full((members,), True, xp.bool),
+            xp.broadcast_to(result.found.converged, (members,)),
             xp.broadcast_to(degenerate, (members,)),
         )
 
     def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
         plan = self._plan(data)
-        with solving(plan.data):
-            taus, gains, _ = plan.solve(prepare(rows_of(plan.data), plan.scalings)).shrinkage
+        taus, gains, _ = plan.solve(plan.data.rows(), Observer()).result.shrinkage
         weights = [w * gain for w, (gain,) in zip(plan.block_weights, gains, strict=True)]
         return permuted.eigenvalues(plan.data, plan.scalings, taus, weights, plan.n_components)
 
@@ -271,10 +287,11 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             return namespace(loadings).mean(loadings[0, ...] ** 2, axis=1)
 
         return [
+            *([("route", solution.route)] if solution.route else []),
             ("eigenvalues", listed(solution.eigenvalues, ".4g")),
             ("explained variance", *(listed(explained(own), ".1%") for own in solution.loadings)),
             *([("tau", *(f"{tau:.3g}" for tau in taus))] if any(taus) else []),
-            ("rank", *map(str, solution.block_ranks)),
+            ("rank", *("" if rank is None else str(rank) for rank in solution.block_ranks)),
             *self._constant_column_facts(),
             ("weight", *(f"{weight:.3g}" for weight in solution.block_weights)),
         ]
@@ -328,12 +345,14 @@ def _tau(value: Any, what: str) -> float | None:
     return number_within(value, f"{what}, unless 'auto',", 0, 1)
 
 
-def _refuse_forced(result: CarrollFit, prepared: Prepared, data: Dataset) -> None:
+def _refuse_forced(
+    result: CarrollFit, ranks: list[int | None], prepared: Prepared, data: Dataset
+) -> None:
     is_forced = result.shrinkage.is_forced
     if forced := [] if is_forced is None else [j for j, f in enumerate(read(is_forced)[0]) if f]:
         free = max(read(prepared.operators[j].free_rows)[0][0] for j in forced)
-        ranks = {j: min(read(result.found.block_ranks[j])[0], free) for j in forced}
-        facts = (f"{describe(data.schema, j)} has rank {rank:.0f}" for j, rank in ranks.items())
+        known = {j: min(ranks[j] or prepared.operators[j].width, free) for j in forced}
+        facts = (f"{describe(data.schema, j)} has rank {rank:.0f}" for j, rank in known.items())
         raise ValueError(
             f"With tau=0, a correlation of 1 is guaranteed, because {' and '.join(facts)} on "
             f"{free + 1:.0f} rows. Set tau above 0, or leave it 'auto'."

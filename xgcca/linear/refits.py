@@ -7,50 +7,46 @@ from typing import TypeAlias
 from xgcca.core.replicates import Replicates
 from xgcca.inputs import Dataset
 from xgcca.linear.settings import Plan, merged, structure
-from xgcca.linear.shared import batch_scorer, has_constant_columns, rows_of, solving
+from xgcca.linear.shared import batch_scorer, has_constant_columns, solving
 from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear import solve
 from xgcca.solvers.linear.components.deflation import RowView
-from xgcca.solvers.linear.components.fit import LinearFit, fit
+from xgcca.solvers.linear.components.fit import LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
-from xgcca.solvers.linear.data.preprocessing import Prepared, prepare_rows
-from xgcca.solvers.linear.routes import prepare
+from xgcca.solvers.linear.data.preprocessing import Prepared
+from xgcca.solvers.linear.solve import Routed, solve_criterion
 from xgcca_backends import Array, namespace
 
 Estimates: TypeAlias = dict[str, list[Array | None]]
 
 
 def row_view(rows: WeightedRows, prepared: Prepared, plan: Plan) -> RowView | None:
-    """What `tau="optimal"` needs, if any block asks for it."""
-    if all(spec.tau is not None for specs in plan.problem.specs for spec in specs):
-        return None
-    weights = rows.backend.full((1, rows.n_rows), 1.0) if rows.weights is None else rows.weights
-    return RowView(
-        weights, prepare_rows(rows, plan.scalings).operators if prepared.is_reduced else None
-    )
+    return solve.row_view(rows, plan.scalings, prepared, plan.problem)
 
 
 def reweighted(data: Dataset, plan: Plan, weights: Array, observed: ScoreMap | None) -> Replicates:
-    rows = rows_of(data, weights)
     with solving(data):
-        prepared = prepare(rows, plan.scalings)
-        return _replicates(data, rows, prepared, plan, rows.n_members, observed)
+        (routed,) = solve_criterion(data.rows(weights), plan.scalings, [plan.problem])
+        return _replicates(data, weights, routed, plan, weights.shape[0], observed)
 
 
 def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     """The rows are reduced once. Candidates of one structure then form a batch."""
-    rows, groups = rows_of(data, weights[None, :]), dict[object, list[int]]()
+    weights, groups = weights[None, :], dict[object, list[int]]()
     for index, plan in enumerate(plans):
         groups.setdefault(structure(plan), []).append(index)
     scalings = [
         min(own, key=lambda s: s.least_tau)
         for own in zip(*(p.scalings for p in plans), strict=True)
     ]
+    batches = [merged([plans[i] for i in group]) for group in groups.values()]
     with solving(data):
-        prepared = prepare(rows, scalings, len(plans))
+        problems = [batch.problem for batch in batches]
+        fits = solve_criterion(data.rows(weights), scalings, problems, len(plans))
         parts = [
-            _replicates(data, rows, prepared, merged([plans[i] for i in group]), len(group), None)
-            for group in groups.values()
+            _replicates(data, weights, routed, batch, len(group), None)
+            for routed, batch, group in zip(fits, batches, groups.values(), strict=True)
         ]
     if len(parts) == 1:
         return parts[0]
@@ -76,14 +72,14 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
 
 def _replicates(
     data: Dataset,
-    rows: WeightedRows,
-    prepared: Prepared,
+    weights: Array,
+    routed: Routed[LinearFit],
     plan: Plan,
     members: int,
     observed: ScoreMap | None,
 ) -> Replicates:
     xp = data.backend.xp
-    result = fit(prepared, plan.problem, row_view(rows, prepared, plan))
+    prepared, result, _ = routed
     degenerate = has_constant_columns(prepared, observed)
     for block, spec, operator in zip(
         result.blocks, plan.problem.specs[0], prepared.operators, strict=False
@@ -92,8 +88,8 @@ def _replicates(
         if (rank := saturating_rank(block, spec)) is not None:
             degenerate = degenerate | (rank >= operator.free_rows[:, 0])
     return Replicates(
-        batch_scorer(result.score_map, members),
-        partial(_estimates, result, prepared, plan, row_roots(data, rows.weights), members),
+        batch_scorer(result.score_map, members, weights),
+        partial(_estimates, result, prepared, plan, row_roots(data, weights), members),
         xp.broadcast_to(xp.all(result.converged, axis=1), (members,)),
         xp.broadcast_to(degenerate, (members,)),
     )

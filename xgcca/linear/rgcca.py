@@ -1,6 +1,7 @@
 """Regularized generalized canonical correlation analysis."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,12 +12,13 @@ from xgcca.inputs.categories import n_nominal_levels
 from xgcca.inputs.dataset import Missing
 from xgcca.linear import permuted, refits
 from xgcca.linear.methods import SECOND_IS_RESPONSE, method_settings
+from xgcca.linear.progress import progress
 from xgcca.linear.settings import Plan, plan
-from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, rows_of, solving
+from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, report_constants, solving
 from xgcca.linear.solution import BlockSolution, LinearSolution, solution_of
-from xgcca.solvers.linear.ascent.component import Optimum
 from xgcca.solvers.linear.components.fit import fit
 from xgcca.solvers.linear.data.scatter import Scatter
+from xgcca.solvers.linear.solve import Observer, Routed, solve_criterion
 from xgcca_backends import Array, backend_of, namespace, read
 
 
@@ -63,14 +65,15 @@ class RGCCA(LinearEstimator[LinearSolution]):
     tol : float, default=1e-7
         The estimated distance of the scores from their limit, relative to their length.
     max_iter : int, default=1000
-        Sweeps for each component.
+        Sweeps for each component, and rounds of a subspace.
     n_init : int, optional
         Starts, run as one batch; at most 10,000. By default several where the criterion has local
         optima, as for sparse weights, and else 1.
     random_state : int or NumPy generator, optional
         For the starts. None gives the same fit every time.
     verbose : bool, default=False
-        Print a line as each component is found.
+        Print the route, and a line for each round or component. Otherwise only a fit that lasts
+        some seconds shows its progress.
     adjust : bool, per block, default=True
         Whether the `covariates` of a `Blocks` are removed from the block.
     backend : str, optional
@@ -193,11 +196,14 @@ class RGCCA(LinearEstimator[LinearSolution]):
             raise ValueError(
                 "partial_fit cannot estimate tau, which needs the rows. Give a number."
             )
-        with solving(data):
-            prepared = prepared_for_fit(data, plan.scalings, scatter)
-            view = refits.row_view(rows_of(data), prepared, plan)
-            result = fit(prepared, plan.problem, view, _report if self.verbose else None)
-            return solution_of(result, prepared, plan, data, scatter)
+        with solving(data), progress(self.verbose) as report:
+            if scatter is None:
+                observer = Observer(report, partial(report_constants, data))
+                (routed,) = solve_criterion(data.rows(), plan.scalings, [plan.problem], 1, observer)
+            else:
+                prepared = prepared_for_fit(data, plan.scalings, scatter)
+                routed = Routed(prepared, fit(prepared, plan.problem, None, report), "covariance")
+            return solution_of(routed, plan, data, scatter)
 
     def _estimates(self, data: Dataset) -> refits.Estimates:
         blocks = [
@@ -240,6 +246,7 @@ class RGCCA(LinearEstimator[LinearSolution]):
             return listed(namespace(weights).count_nonzero(weights[0, ...], axis=1), "d")
 
         facts: list[tuple[str, ...]] = [
+            *([("route", solution.route)] if solution.route else []),
             ("criterion", listed(solution.criterion, ".4g")),
             ("outer explained variance", listed(solution.outer_explained, ".1%")),
             ("inner explained variance", listed(solution.inner_explained, ".1%")),
@@ -366,7 +373,3 @@ def _rank_in_words(block: BlockSolution) -> str:
     if block.factors is not None and len(block.factors) > 2:
         return f"{block.factors[0].shape[1] // block.tau.shape[0]} (weights)"
     return "" if block.rank is None else str(block.rank)
-
-
-def _report(optimum: Optimum) -> None:
-    print(f"Component found: criterion {read(optimum.criterion)[0]:.6g}, {optimum.n_sweeps} sweeps")

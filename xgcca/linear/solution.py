@@ -17,6 +17,7 @@ from xgcca.solvers.linear.data.operators import Operator, joined
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.problem import BlockSpec
+from xgcca.solvers.linear.solve import Routed
 from xgcca_backends import Array, backend_of, namespace, read
 
 # Weights this many times as long as what is left of them after deflation have run away.
@@ -53,6 +54,7 @@ class LinearSolution:
     n_starts: int
     n_agreeing: Array
     scatter: Scatter | None = None
+    route: str = ""
 
 
 def all_operators(prepared: Prepared, plan: Plan) -> tuple[Operator, ...]:
@@ -79,9 +81,10 @@ def explained_by_block(
 
 
 def solution_of(
-    fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset, scatter: Scatter | None
+    routed: Routed[LinearFit], plan: Plan, data: Dataset, scatter: Scatter | None
 ) -> LinearSolution:
     """Of a batch of one, on a dataset with indicators."""
+    prepared, fit, route = routed
     problem, backend = plan.problem, data.backend
     converged = _check(fit, prepared, plan, data)
     roots = row_roots(data, None if data.weights is None else data.weights[None, :])
@@ -116,6 +119,7 @@ def solution_of(
         problem.n_starts,
         fit.n_agreeing[0, :],
         scatter,
+        route,
     )
 
 

@@ -1,21 +1,23 @@
 """Carroll's GCCA: the common variates are the leading eigenvectors of Σ_j ω_j A_j M_j⁻¹ A_j'.
 
-With τ = 0 each term is the projector on a block's columns. Each block is whitened once, and the
-integrator that NGCANO also uses solves the rest.
+With τ = 0 each term is the projector on a block's columns. Each block is whitened once. The
+variates are then the leading singular vectors of all the whitened blocks, side by side.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xgcca.solvers.core.algebra import join, reciprocal
-from xgcca.solvers.core.integrator import integrate
+from xgcca.solvers.core.algebra import dot, join, norm, reciprocal
+from xgcca.solvers.core.integrator import NULL_EIGENVALUE
 from xgcca.solvers.core.signs import upright
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
+from xgcca.solvers.linear.data.operators import Stored
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.spectrum import Spectrum, spectrum
 from xgcca.solvers.linear.saturation import Shrinkage, Taus, shrinkage
+from xgcca.solvers.linear.subspace.leading import leading_scores
 from xgcca.solvers.linear.updates.matrix import Whitened
-from xgcca_backends import Array, backend_of, gram, namespace
+from xgcca_backends import Array, backend_of, namespace
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Variates:
     """(B,) per block, where the solver had to find it."""
     is_unrelated: Array
     """(B,): the blocks' first scores are exactly uncorrelated."""
+    converged: Array
+    """(B,), or (1,) for all."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ def variates_of(
         rank,
         tuple(own.rank for own in spectra),
         xp.sum(products, axis=(1, 2)) <= (1 + 1e-13) * xp.linalg.trace(products),
+        backend.full((1,), True, xp.bool),
     )
 
 
@@ -123,21 +128,22 @@ def signed(found: Variates, chosen: Shrinkage, prepared: Prepared) -> CarrollFit
 def leading_variates(
     bases: list[Array], block_weights: Sequence[float], n_components: int
 ) -> tuple[Array, Array, Array]:
-    backend = backend_of(bases[0])
-    xp = backend.xp
-    n_scores = bases[0].shape[-1]
-    if sum(basis.shape[1] for basis in bases) <= n_scores:
-        features = join(bases, axis=1)
-        shares = [
-            w for w, basis in zip(block_weights, bases, strict=True) for _ in range(basis.shape[1])
-        ]
-        result = integrate(gram(features.mT), backend.asarray(shares, "float64"), n_components)
-        return result.eigenvalues, result.common.mT @ features, result.rank
-    # More features than rows: the mean projector is the smaller matrix, and its own Gram matrix.
-    projector = sum(w * gram(basis) for w, basis in zip(block_weights, bases, strict=True))
-    result = integrate(projector, backend.full((n_scores,), 1.0), n_components)
+    """The eigenvalues, variates and rank, from each block's whitened scores (B, r, m)."""
+    features = join([w**0.5 * basis for w, basis in zip(block_weights, bases, strict=True)], axis=1)
+    xp, lengths = namespace(features), norm(features)[..., 0]
+    whole = Stored(
+        values=features.mT,
+        deviation=lengths,
+        noise=xp.zeros_like(lengths),
+        free_rows=xp.full_like(lengths[:, :1], features.shape[2]),
+        n_scores=features.shape[2],
+        epsilon=2.0**-52,
+    )
+    scores = leading_scores(whole, n_components)
+    values = dot(scores, scores)
+    is_real = values > NULL_EIGENVALUE
     return (
-        result.eigenvalues,
-        xp.sqrt(result.eigenvalues)[..., None] * result.common.mT,
-        result.rank,
+        xp.where(is_real, values, 0.0)[..., 0],
+        scores * xp.sqrt(reciprocal(values, is_real)),
+        xp.sum(xp.astype(is_real, xp.float64), axis=(1, 2)),
     )

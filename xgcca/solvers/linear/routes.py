@@ -1,32 +1,203 @@
-"""The choice of how to hold the blocks."""
+"""The choice of a route, by the cost model.
+
+covariance  The rows are reduced, in one pass, to a root of the blocks' joint covariance.
+blocks      Each block is factorised by itself, or else read in every sweep.
+subspace    Large blocks are confined to a few directions, which grow. See `subspace`.
+
+The first two are the direct routes. A subspace that grows too slowly gives way to them.
+"""
 
 from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
 
 from xgcca.solvers.core.rows import WeightedRows
-from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_rows, prepare_scatter
-from xgcca.solvers.linear.data.scatter import Scatter
-from xgcca_backends import is_resident
+from xgcca.solvers.linear import costs
+from xgcca.solvers.linear.costs import BlockCost
+from xgcca.solvers.linear.data.operators import KERNEL_ROWS
+from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_reduced, prepare_rows
+from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.subspace.criterion import is_plain
+from xgcca_backends import free_memory, require_memory
 
-# Variables up to which one Gram product is quicker than the passes of typical sweeps.
-_NARROW = 3000
-_REDUCIBLE = 20_000
-_FEW_CELLS = 1 << 15
-
-
-def is_tall(rows: WeightedRows, scalings: Sequence[Scaling]) -> bool:
-    """Whether to reduce the blocks to their joint covariance."""
-    width = sum(rows.widths)
-    if any(scaling.has_gaps for scaling in scalings) or rows.n_rows < 2 * width:
-        return False
-    if width <= _NARROW:
-        return rows.n_members * rows.n_rows * width > _FEW_CELLS
-    has_tensors = any(len(scaling.shape) > 1 for scaling in scalings)
-    in_memory = all(is_resident(source, rows.backend) for source in rows.sources)
-    return width <= _REDUCIBLE and not (has_tensors and in_memory)
+# So many columns in all cost a small problem little, and spare their blocks the passes.
+_WHOLE_COLUMNS = 256
 
 
-def prepare(rows: WeightedRows, scalings: Sequence[Scaling], n_candidates: int = 1) -> Prepared:
-    """Operators in the cheapest form, for `n_candidates` settings to share."""
-    if is_tall(rows, scalings):
-        return prepare_scatter(Scatter.of(rows), scalings, rows)
+class Job(NamedTuple):
+    """What the cost of a fit depends on, besides the blocks."""
+
+    n_components: int
+    n_candidates: int = 1
+    """Settings that share the rows, and so a factorisation or a basis."""
+    n_orders: int = 0
+    """Rearrangements of the rows, which share a factorisation but not a basis."""
+    n_starts: int = 1
+    whole: frozenset[int] = frozenset()
+    """Blocks that cannot be confined to a subspace."""
+    estimated: frozenset[int] = frozenset()
+    """Blocks whose τ is estimated, from a Gram matrix for each component."""
+    is_one_by_one: bool = False
+    remedy: str = "Use fewer variables."
+    """For a factorisation that cannot be avoided, and does not fit in memory."""
+
+
+class Route(NamedTuple):
+    is_reduced: bool
+    """Whether the direct route is through the covariance."""
+    growing: tuple[int, ...] = ()
+    """The blocks to confine to a subspace first, if any."""
+    patience: float = inf
+    """The cost of the direct route, in rounds."""
+
+    @property
+    def direct_name(self) -> str:
+        return "covariance" if self.is_reduced else "blocks"
+
+
+class _Price(NamedTuple):
+    work: float
+    n_bytes: float
+
+
+def route_of(rows: WeightedRows, scalings: Sequence[Scaling], job: Job) -> Route:
+    """The cheapest route that fits in memory. If none does, the fit is refused here."""
+    blocks = [BlockCost.of(source, rows.backend, rows.dtype) for source in rows.sources]
+    members, speed = rows.n_members, costs.speed_of(rows.backend)
+    prices = {"blocks": _by_blocks(blocks, scalings, job, members)}
+    has_gaps = any(scaling.has_gaps for scaling in scalings)
+    if rows.n_rows >= 2 * sum(rows.widths) and not has_gaps and not job.n_orders:
+        prices["covariance"] = _by_covariance(blocks, scalings, job, members)
+    if growing := _growing(blocks, job):
+        prices["subspace"], each = _in_subspace(blocks, growing, job, members, speed)
+    largest = max(price.n_bytes for price in prices.values())
+    room = free_memory(rows.backend) if largest > 1 << 26 else inf
+    work = {name: price.work for name, price in prices.items() if price.n_bytes <= room}
+    if not work:
+        name = min(prices, key=lambda name: prices[name].n_bytes)
+        remedy = "Use fewer rows." if name == "subspace" and not job.estimated else job.remedy
+        purpose = f"A fit of {rows.n_rows:,} rows and {sum(rows.widths):,} variables"
+        require_memory(prices[name].n_bytes, rows.backend, purpose, remedy)
+    is_reduced = work.get("covariance", inf) < work.get("blocks", inf)
+    direct = work.get("covariance" if is_reduced else "blocks", inf)
+    # The margin pays for the rounds that are wasted when a subspace proves slow.
+    if 1.3 * work.get("subspace", inf) >= direct:
+        return Route(is_reduced)
+    # Sweeps that read the blocks are never quicker than rounds that do.
+    is_swept = not is_reduced and not any(_is_factorised(blocks[j], scalings[j]) for j in growing)
+    return Route(is_reduced, growing, inf if is_swept else direct / each)
+
+
+def least_work(n_rows: int, widths: Sequence[int]) -> float:
+    """Of one fit of dense blocks in memory, without the time spent in Python."""
+    blocks = [BlockCost(n_rows, width, n_rows * width) for width in widths]
+    passes = costs.ROUNDS * sum(2 * block.product(8) for block in blocks)
+    return min(passes, sum(block.spectrum() for block in blocks))
+
+
+def _is_factorised(block: BlockCost, scaling: Scaling) -> bool:
+    has_small_kernel = block.n_rows <= KERNEL_ROWS and block.width > block.n_rows
+    return scaling.needs_spectrum or (has_small_kernel and len(scaling.shape) == 1)
+
+
+def _by_blocks(
+    blocks: Sequence[BlockCost], scalings: Sequence[Scaling], job: Job, members: int
+) -> _Price:
+    work = n_bytes = 0.0
+    n_fits = job.n_candidates * max(job.n_orders, 1)
+    for j, (block, scaling) in enumerate(zip(blocks, scalings, strict=True)):
+        n_products = 2 * costs.SWEEPS * job.n_components * len(scaling.shape)
+        if _is_factorised(block, scaling) and (scaling.needs_spectrum or j not in job.whole):
+            basis = BlockCost(block.n_rows, block.size, block.n_rows * block.size)
+            repeats = job.n_components if j in job.estimated else 1
+            sweeps = n_products * basis.product(n_fits * job.n_starts)
+            work += members * (repeats * block.spectrum() + 200 * basis.stored + sweeps)
+            n_bytes += 24 * members * block.size * (block.size + block.n_rows)
+        else:
+            work += n_products * block.product(members * n_fits * job.n_starts)
+    return _Price(work, n_bytes)
+
+
+def _by_covariance(
+    blocks: Sequence[BlockCost], scalings: Sequence[Scaling], job: Job, members: int
+) -> _Price:
+    width = sum(block.width for block in blocks)
+    whole = blocks[0]._replace(width=width, reading=0.0)
+    roots = [BlockCost(width, block.width, width * block.width) for block in blocks]
+    work = members * (whole.gram() + width**3 + _by_blocks(roots, scalings, job, 1).work)
+    fixed = costs.MILLISECOND / 2 + sum(block.reading for block in blocks)
+    return _Price(work + fixed, 48 * members * width**2)
+
+
+def _growing(blocks: Sequence[BlockCost], job: Job) -> tuple[int, ...]:
+    growing, n_whole = [], sum(blocks[j].width for j in job.whole)
+    for j in sorted(set(range(len(blocks))) - job.whole, key=lambda j: blocks[j].width):
+        is_narrow = blocks[j].size <= 3 * costs.start_size(job.n_components, 1)
+        if is_narrow or n_whole + blocks[j].width <= _WHOLE_COLUMNS:
+            n_whole += blocks[j].width
+        else:
+            growing.append(j)
+    return tuple(sorted(growing))
+
+
+def _in_subspace(
+    blocks: Sequence[BlockCost], growing: Sequence[int], job: Job, members: int, speed: float
+) -> tuple[_Price, float]:
+    """The price, and the work of one round."""
+    large = [blocks[j] for j in growing]
+    whole = [block for j, block in enumerate(blocks) if j not in growing]
+    n_whole = sum(block.width for block in whole)
+    count, repeats = (1, job.n_components) if job.is_one_by_one else (job.n_components, 1)
+    python = (3 + count * len(blocks)) * costs.MILLISECOND * speed / 2
+    each = costs.round_cost(large, n_whole, count * job.n_candidates**0.5, members, python)
+    # Rearranged rows share nothing but noise, which takes more rounds.
+    n_rounds = costs.ROUNDS
+    if job.n_orders:
+        each, n_rounds = costs.round_cost(large, n_whole, 1, job.n_orders, python), 2 * n_rounds
+    setup = sum(block.spectrum() + block.n_rows * block.width * n_whole for block in whole)
+    setup += sum(blocks[j].gram() for j in job.estimated)
+    size = costs.start_size(count, members) + costs.basis_limit(count)
+    cells = sum(size * (b.n_rows + b.width) for b in large) + n_whole * blocks[0].n_rows
+    cells += 4 * (n_whole + size * len(large)) ** 2
+    cells += sum(2 * blocks[j].size ** 2 for j in job.estimated)
+    return _Price(
+        repeats * (n_rounds * each + members * setup), 16 * members * cells
+    ), repeats * each
+
+
+def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **more: int) -> Job:
+    blocks = range(problem.n_blocks)
+    own = [[row[j] for row in problem.specs] for j in range(len(problem.n_components))]
+    widths = [*rows.widths, sum(rows.widths)]
+    # With τ = 0 and more variables than rows, only a factorisation finds the rank.
+    is_open = [
+        widths[j] >= rows.n_rows - 1 and any(0 in (spec.tau or ()) for spec in specs)
+        for j, specs in enumerate(own)
+    ]
+    is_whole = [is_open[j] or not all(is_plain(s) for s in specs) for j, specs in enumerate(own)]
+    is_estimated = [any(spec.tau is None for spec in specs) for specs in own]
+    is_one_by_one = any(is_estimated) or any(scaling.has_gaps for scaling in scalings)
+    # These deflations leave something that the deflated blocks alone do not show.
+    is_direct = is_one_by_one and problem.deflation in ("superblock", "factors")
+    hub = (lambda flags: flags[-1]) if problem.superblock else (lambda flags: False)
+    remedy = "Set tau above 0." if any(is_open) else "Use fewer variables."
+    return Job(
+        len(problem.specs),
+        n_starts=problem.n_starts,
+        whole=frozenset(j for j in blocks if is_whole[j] or hub(is_whole) or is_direct),
+        estimated=frozenset(j for j in blocks if is_estimated[j] or hub(is_estimated)),
+        is_one_by_one=is_one_by_one,
+        remedy="Give tau as a number." if any(is_estimated) else remedy,
+    )._replace(**more)
+
+
+def prepare(
+    rows: WeightedRows,
+    scalings: Sequence[Scaling],
+    route: Route | None = None,
+    n_candidates: int = 1,
+) -> Prepared:
+    """Operators for the direct route."""
+    if (route or route_of(rows, scalings, Job(1))).is_reduced:
+        return prepare_reduced(rows, scalings)
     return prepare_rows(rows, scalings, n_candidates)

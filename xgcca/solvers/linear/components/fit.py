@@ -1,14 +1,17 @@
 """A whole fit: its components gathered by block, and the map from new rows to scores."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from xgcca.solvers.core.algebra import dot, join
 from xgcca.solvers.linear.ascent.component import Optimum
-from xgcca.solvers.linear.components.deflation import RowView, components
+from xgcca.solvers.linear.components.deflation import Found, RowView, components
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
 from xgcca.solvers.linear.components.signs import block_signs, signed_deflators, signed_factors
+from xgcca.solvers.linear.costs import Report, unreported
+from xgcca.solvers.linear.data.operators import Deflatable
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.updates.matrix import Whitened
@@ -49,31 +52,49 @@ class LinearFit:
     history: tuple[Array | None, ...]
 
 
-def fit(
-    prepared: Prepared,
+class Step(NamedTuple):
+    """The small results of one component. Tuples run over the blocks."""
+
+    found: tuple[Found, ...]
+    optimum: Optimum
+    taus: tuple[Array, ...]
+    ranks: tuple[Array | None, ...]
+    deflators: tuple[Array | None, ...]
+
+
+def steps_of(
+    operators: tuple[Deflatable, ...],
     problem: Problem,
     rows: RowView | None = None,
-    observe: Callable[[Optimum], None] | None = None,
+    report: Report = unreported,
+) -> Iterator[Step]:
+    for h, component in enumerate(components(operators, problem, rows), start=1):
+        solvers = [block.solver for block in component.blocks]
+        report(f"Component {h}: found in {component.optimum.n_sweeps} sweeps")
+        yield Step(
+            component.found,
+            component.optimum,
+            tuple(block.tau for block in component.blocks),
+            tuple(own.spectrum.rank if isinstance(own, Whitened) else None for own in solvers),
+            component.deflators,
+        )
+
+
+def fit(
+    prepared: Prepared, problem: Problem, rows: RowView | None = None, report: Report = unreported
 ) -> LinearFit:
     """Every component, for every member."""
+    return gathered(steps_of(prepared.operators, problem, rows, report), prepared, problem)
+
+
+def gathered(steps: Iterable[Step], prepared: Prepared, problem: Problem) -> LinearFit:
+    """The components with their signs settled. Their scores are those of `prepared`."""
     xp = namespace(prepared.divisors[0])
-    found, optima, taus, deflators, ranks = [], [], [], [], None
-    for stage in components(prepared.operators, problem, rows):
-        # Only the small results of a stage are kept, and not its deflated blocks.
-        found.append(stage.found)
-        if observe is not None:
-            observe(stage.optimum)
-        optima.append(stage.optimum)
-        taus.append([block.tau for block in stage.blocks])
-        deflators.append(stage.deflators)
-        ranks = ranks or [
-            b.solver.spectrum.rank if isinstance(b.solver, Whitened) else None for b in stage.blocks
-        ]
-    assert ranks is not None
+    found, optima, taus, ranks, unsigned = zip(*steps, strict=True)
     by_block = list(zip(*found, strict=True))
     scores = [join([part.score for part in own], axis=1) for own in by_block]
     signs = block_signs(scores, prepared.operators, problem)
-    deflators = signed_deflators(deflators, signs, problem)
+    deflators = signed_deflators(unsigned, signs, problem)
     blocks = []
     for j, (own, sign) in enumerate(zip(by_block, signs, strict=True)):
         factors = None
@@ -88,7 +109,7 @@ def fit(
                 factors,
                 join([tau[j][:, :, 0] for tau in taus], axis=1),
                 xp.stack([part.is_noise for part in own], axis=1),
-                ranks[j],
+                ranks[0][j],
             )
         )
     return LinearFit(

@@ -1,0 +1,143 @@
+"""From weighted rows to a fit, by the cheapest route."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear.carroll import CarrollFit, carroll, signed
+from xgcca.solvers.linear.components.deflation import RowView
+from xgcca.solvers.linear.components.fit import LinearFit, fit
+from xgcca.solvers.linear.costs import Report, unreported
+from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_rows
+from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.routes import Job, Route, job_of, prepare, route_of
+from xgcca.solvers.linear.saturation import Taus, shrinkage
+from xgcca.solvers.linear.subspace.criterion import fit_in_subspace
+from xgcca.solvers.linear.subspace.growth import Effort, TooSlow
+from xgcca.solvers.linear.subspace.variates import variates_in_subspace
+
+Result = TypeVar("Result")
+
+# GCCA has no settings for these, since its other routes are exact.
+_CARROLL_TOL, _CARROLL_ROUNDS = 1e-8, 1000
+
+
+class Routed(NamedTuple, Generic[Result]):
+    prepared: Prepared
+    """The result's scores are in the coordinates of these operators."""
+    result: Result
+    route: str
+
+
+class Observer(NamedTuple):
+    report: Report = unreported
+    inspect: Callable[[Prepared], None] = lambda prepared: None
+    """Sees the preprocessed blocks once, before anything is solved."""
+
+
+_UNOBSERVED = Observer()
+
+
+def solve_criterion(
+    rows: WeightedRows,
+    scalings: Sequence[Scaling],
+    problems: Sequence[Problem],
+    n_candidates: int = 1,
+    observer: Observer = _UNOBSERVED,
+) -> list[Routed[LinearFit]]:
+    """RGCCA's or MGCCA's fit for each problem. They share the work on the rows."""
+    jobs = [job_of(problem, rows, scalings, n_candidates=n_candidates) for problem in problems]
+    job = max(jobs, key=lambda job: len(job.estimated))._replace(
+        whole=frozenset().union(*(job.whole for job in jobs))
+    )
+
+    def in_subspace(prepared: Prepared, route: Route) -> list[tuple[Prepared, LinearFit]]:
+        return [
+            fit_in_subspace(
+                prepared,
+                problem,
+                row_view(rows, scalings, prepared, problem),
+                Effort(
+                    route.growing, problem.tol, problem.max_iter, route.patience, observer.report
+                ),
+            )
+            for problem in problems
+        ]
+
+    def directly(prepared: Prepared) -> list[tuple[Prepared, LinearFit]]:
+        return [
+            (
+                prepared,
+                fit(
+                    prepared, problem, row_view(rows, scalings, prepared, problem), observer.report
+                ),
+            )
+            for problem in problems
+        ]
+
+    fits, name = _routed(rows, scalings, job, in_subspace, directly, observer)
+    return [Routed(*own, name) for own in fits]
+
+
+def row_view(
+    rows: WeightedRows, scalings: Sequence[Scaling], prepared: Prepared, problem: Problem
+) -> RowView | None:
+    """What `tau="optimal"` needs, if any block asks for it."""
+    if all(spec.tau is not None for specs in problem.specs for spec in specs):
+        return None
+    weights = rows.backend.full((1, rows.n_rows), 1.0) if rows.weights is None else rows.weights
+    return RowView(weights, prepare_rows(rows, scalings).operators if prepared.is_reduced else None)
+
+
+def solve_carroll(
+    rows: WeightedRows,
+    scalings: Sequence[Scaling],
+    taus: Taus,
+    block_weights: Sequence[float],
+    n_components: int,
+    observer: Observer = _UNOBSERVED,
+) -> Routed[CarrollFit]:
+    """GCCA's fit. `block_weights` sum to 1."""
+
+    def in_subspace(prepared: Prepared, route: Route) -> tuple[Prepared, CarrollFit]:
+        chosen = shrinkage(prepared.operators, taus, block_weights)
+        effort = Effort(
+            route.growing, _CARROLL_TOL, _CARROLL_ROUNDS, route.patience, observer.report
+        )
+        found = variates_in_subspace(
+            prepared.operators, chosen, block_weights, n_components, effort
+        )
+        return prepared, signed(found, chosen, prepared)
+
+    def directly(prepared: Prepared) -> tuple[Prepared, CarrollFit]:
+        return prepared, carroll(prepared, taus, block_weights, n_components)
+
+    job = Job(n_components, max(map(len, taus)))
+    result, name = _routed(rows, scalings, job, in_subspace, directly, observer)
+    return Routed(*result, name)
+
+
+def _routed(
+    rows: WeightedRows,
+    scalings: Sequence[Scaling],
+    job: Job,
+    in_subspace: Callable[[Prepared, Route], Result],
+    directly: Callable[[Prepared], Result],
+    observer: Observer,
+) -> tuple[Result, str]:
+    route = route_of(rows, scalings, job)
+    name, prepared = route.direct_name, None
+    if route.growing:
+        observer.report("Route: subspace")
+        prepared = prepare_rows(rows, scalings, job.n_candidates)
+        observer.inspect(prepared)
+        try:
+            return in_subspace(prepared, route), "subspace"
+        except TooSlow:
+            name += ", after a slow subspace"
+    observer.report(f"Route: {name}")
+    if prepared is None or route.is_reduced:
+        prepared = prepare(rows, scalings, route, job.n_candidates)
+    if not route.growing:
+        observer.inspect(prepared)
+    return directly(prepared), name

@@ -80,6 +80,9 @@ def test_scores_equal_those_of_separate_fits(case):
     options = {"cv": 3} | options
     y = options.pop("y", None)
     search = tune(model, blocks, grid, y, **options)
+    if isinstance(options["cv"], int):
+        splitter = StratifiedKFold if y is CLASSES else KFold
+        options["cv"] = splitter(options["cv"], shuffle=True, random_state=0)
     peer = GridSearchCV(model, grid, error_score="raise", **options).fit(blocks, y)
     assert search.params_ == peer.cv_results_["params"]
     tolerance = 2e-3 if case == "penalty" else 1e-5

@@ -1,170 +1,188 @@
-"""Cross-validation of candidates. A fold is a vector of row weights, so no rows are copied."""
+"""From a user's `cv` to folds, and the rows that they divide."""
 
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn import model_selection
+from sklearn.base import is_classifier
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
-from xgcca.core.protocol import Model
-from xgcca.inference.batches import DrawResults, Schedule, split
-from xgcca.inference.draws import class_codes
-from xgcca.inference.grids import Family
-from xgcca.inputs import Dataset, refit_imputation
-from xgcca.inputs.blocks import Blocks
-from xgcca.inputs.dataset import Origin
-from xgcca.prediction.base import Pipeline, Scored, predictor_scores, response_values, row_weights
-from xgcca.prediction.heads import targets
-from xgcca.solvers.core.agreement import agreement, block_correlations
-from xgcca_backends import HOST, Array, to_host
+from xgcca.core.checks import whole_number
+from xgcca.inputs import Dataset, as_classes, refit_imputation
+from xgcca.inputs.alignment import LabelledRows, align
+from xgcca.inputs.assembly import read_new
+from xgcca.inputs.blocks import given
+from xgcca.inputs.dataset import Repair
+from xgcca.inputs.gaps import repair_new_rows, with_partial_rows
+from xgcca.prediction.outcome import (
+    class_codes,
+    held_together,
+    is_predictor,
+    model_of,
+    response_values,
+    row_weights,
+)
+from xgcca.solvers.core.folds import Folds, units_by_outcome
+from xgcca_backends import Array, keep_on_device, to_host
 
-_ON_HOST = Origin(keyed=False, kinds=(), home=HOST)
-
-_SPLITTERS = {
-    (False, False): model_selection.KFold,
-    (True, False): model_selection.StratifiedKFold,
-    (False, True): model_selection.GroupKFold,
-    (True, True): model_selection.StratifiedGroupKFold,
-}
+_MOST_FOLDS = 100_000
+# Folds × rows. Each such cell takes two bytes.
+_MOST_CELLS = 500_000_000
 
 
 @dataclass(frozen=True)
-class Fold:
-    train: Array
-    """Positions of rows, as is `test`."""
-    test: Array
+class Split:
+    """All the rows, as `fit` would read them and as `score` would, and their folds."""
 
-    def weights(self, data: Dataset) -> tuple[Array, Array]:
-        """The row weights (n,) of training and of testing, on the host."""
-        train, test = (np.bincount(rows, minlength=data.n_rows) for rows in (self.train, self.test))
-        return train * row_weights(data), test * row_weights(data)
+    training: Dataset
+    testing: Dataset
+    folds: Folds
+
+    @classmethod
+    def of(
+        cls,
+        estimator: Any,
+        data: Dataset,
+        arguments: tuple[Any, Any, Any, Any],
+        cv: Any,
+        n_repeats: Any,
+        seed: int,
+    ) -> Self:
+        """`data` is what the estimator reads from the `arguments` of its `fit`."""
+        training = testing = data
+        complete = np.array(True)
+        if data.origin.dropped is not None:
+            # A row that "drop" keeps out of training is still tested, as it would be by `score`.
+            rows = _every_row(estimator, data, arguments)
+            marked = repair_new_rows(rows)
+            sources = keep_on_device(marked.sources, data.backend)
+            training = replace(marked, sources=sources, present=None)
+            testing = marked
+            if is_predictor(estimator):
+                testing = repair_new_rows(with_partial_rows(rows))
+            for has in filter(lambda has: has is not None, marked.present or ()):
+                complete = complete & (to_host(has) > 0)
+            if rows.covariates is not None:
+                complete = complete & ~np.isnan(to_host(rows.covariates)).any(axis=1)
+        splits = _splits(cv, whole_number(n_repeats, "n_repeats"), seed, testing, arguments[1])
+        positions = np.arange(testing.n_rows)
+        units = positions if testing.groups is None else testing.groups
+        listed = ([positions[side] for side in sides] for sides in splits)
+        folds = Folds.listed(listed, units, row_weights(testing))
+        folds = replace(folds, trained=folds.trained * complete)
+        _check(folds, class_codes(testing) if is_classifier(estimator) else None)
+        return cls(training, testing, folds)
+
+    def fold(self, position: int) -> Self:
+        return replace(self, folds=self.folds[position : position + 1])
+
+    def imputed_anew(self) -> Self:
+        """Of one fold: if any cell was imputed, it is so again from the training rows alone."""
+        if self.training.unfilled is None:
+            return self
+        imputed = refit_imputation(self.training, self.folds.training[0])
+        return replace(self, training=imputed, testing=imputed)
+
+    def repeats(self) -> list[range]:
+        """The folds in runs, within which no row is tested twice."""
+        starts, tested = [0], np.zeros(self.testing.n_rows, bool)
+        for fold, rows in enumerate(self.folds.tested > 0):
+            if (tested & rows).any():
+                starts.append(fold)
+                tested[:] = False
+            tested |= rows
+        return list(map(range, starts, [*starts[1:], len(self.folds)]))
 
 
-def make_folds(cv: Any, data: Dataset, blocks: Any, labels: Any, seed: int | None) -> list[Fold]:
-    """`labels` (n,) are what a stratified splitter balances, if the response holds no classes."""
-    classes, has_groups = class_codes(data), data.groups is not None
-    if isinstance(cv, Integral):
-        splitter = _SPLITTERS[classes is not None, has_groups]
-        cv = splitter(cv, shuffle=seed is not None, random_state=seed)
-    cv = model_selection.check_cv(cv)
-    rows = np.zeros((data.n_rows, 0))
-    splits = cv.split(rows, labels if classes is None else classes, data.groups)
-    if data.origin.dropped is not None and _is_predefined(cv):
-        splits = _after_dropping(splits, data, blocks)
-    folds = [Fold(*(np.arange(data.n_rows)[side] for side in sides)) for sides in splits]
-    if not folds:
+def _every_row(estimator: Any, data: Dataset, arguments: tuple[Any, Any, Any, Any]) -> Dataset:
+    """With their gaps, in the order of `Blocks`. "mask" loses no row for lack of a block."""
+    blocks, y, sample_weight, groups = arguments
+    if data.origin.outcome and is_classifier(estimator):
+        y = as_classes(y)
+    call, options = given(blocks, y, sample_weight, groups), model_of(estimator).options
+    rows = read_new(call, options, data.schema, data.origin, Repair("mask"), lambda _: None)
+    return replace(rows, repair=data.repair)
+
+
+def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterator[Any]:
+    """Each fold's training rows and test rows."""
+    rows, weights = np.zeros((data.n_rows, 0)), row_weights(data)
+    if not isinstance(cv, Integral):
+        if n_repeats > 1:
+            raise ValueError(
+                "n_repeats needs cv to be a number of folds. Or use a splitter that repeats, such "
+                "as RepeatedStratifiedKFold."
+            )
+        splitter, labels, groups = check_cv(cv), _labels(data, y), None
+        # A splitter gets the outermost level of groups that can fill its folds.
+        for groups in () if data.nesting is None else data.nesting.T:
+            if splitter.get_n_splits(rows, labels, groups) <= groups.max() + 1:
+                break
+        _refuse_many(splitter.get_n_splits(rows, labels, groups), data.n_rows)
+        yield from splitter.split(rows, labels, groups)
+        return
+    n_folds, classes = whole_number(cv, "cv"), class_codes(data)
+    _refuse_many(n_folds * n_repeats, data.n_rows)
+    groups = held_together(data, n_folds, weights)
+    n_units = data.n_rows if groups is None else np.count_nonzero(np.bincount(groups, weights))
+    if not 2 <= n_folds <= n_units:
+        noun = "rows" if groups is None else "groups"
+        raise ValueError(f"cv is {cv}, but must be from 2 to the number of {noun}, {n_units}.")
+    rng = np.random.RandomState(seed % 2**32)
+    for _ in range(n_repeats):
+        if groups is None and classes is None:
+            yield from KFold(n_folds, shuffle=True, random_state=rng).split(rows)
+        elif groups is None and np.bincount(classes + 1).max() >= n_folds:
+            # These are scikit-learn's own folds, so that its tools can give the same numbers.
+            with warnings.catch_warnings(action="ignore"):
+                splitter = StratifiedKFold(n_folds, shuffle=True, random_state=rng)
+                splits = list(splitter.split(rows, classes))
+            yield from splits
+        else:
+            shuffled = rng.permutation(data.n_rows)[slice(None) if groups is None else groups]
+            units = units_by_outcome(0 * weights if classes is None else classes, weights, shuffled)
+            yield from ((~own, own) for own in Folds.dealt(units, weights, n_folds).tested)
+
+
+def _labels(data: Dataset, y: Any) -> Array | None:
+    """What a splitter may balance: the response, or else a vector `y` that the model ignores."""
+    if data.schema.response is not None:
+        values = np.nan_to_num(response_values(data, data.schema.response), nan=-1)
+        return values[:, 0] if values.shape[1] == 1 else values
+    if np.ndim(y) != 1:
+        return None
+    block = as_classes(y)
+    own = LabelledRows("the blocks", data.n_rows, data.origin.index)
+    order = align([own], [LabelledRows("y", len(block.values), block.index)], "exact").positions[1]
+    return np.nan_to_num(block.values[slice(None) if order is None else order, 0], nan=-1)
+
+
+def _refuse_many(n_folds: int, n_rows: int) -> None:
+    if n_folds > (most := min(_MOST_FOLDS, _MOST_CELLS // n_rows)):
+        raise ValueError(
+            f"cv gives {n_folds:,} folds in all, but {n_rows:,} rows allow at most {most:,}. Ten "
+            "folds, repeated a few times, estimate an error as well."
+        )
+
+
+def _check(folds: Folds, classes: Array | None) -> None:
+    if not len(folds):
         raise ValueError("cv gave no splits. A generator can be used only once: make it a list.")
-    for fold in folds:
-        if np.count_nonzero(fold.weights(data)[0]) < 2 or not len(fold.test):
+    for trained, tested in zip(folds.trained, folds.tested, strict=True):
+        trained, tested = trained * folds.weights > 0, tested > 0
+        if trained.sum() < 2 or not tested.any():
             raise ValueError("Each split of cv needs at least 2 training rows and a test row.")
-        if (
-            data.groups is not None
-            and np.isin(data.groups[fold.test], data.groups[fold.train]).any()
-        ):
+        has_groups = folds.units.max() + 1 < len(folds.units)
+        if has_groups and np.isin(folds.units[tested], folds.units[trained]).any():
             raise ValueError(
                 "cv puts rows of one group in both training and testing, which leaks. Give cv as a "
                 "number, or use a splitter such as GroupKFold."
             )
-    return folds
-
-
-def _is_predefined(cv: Any) -> bool:
-    """Whether the splits name rows of the input, rather than dividing the rows that are left."""
-    return isinstance(cv, model_selection.PredefinedSplit) or isinstance(getattr(cv, "cv", 0), list)
-
-
-def _after_dropping(splits: Any, data: Dataset, blocks: Any) -> Iterator[list[Array]]:
-    given, dropped = Blocks(blocks), data.origin.dropped
-    if data.origin.index is None:
-        kept = np.delete(np.arange(len(given)), dropped)
-    elif given.index.is_unique:
-        kept = given.index.get_indexer(data.origin.index)
-    else:
-        raise ValueError('With repeated row labels and missing="drop", cv cannot list positions.')
-    for sides in splits:
-        yield [np.flatnonzero(np.isin(kept, np.arange(len(given))[side])) for side in sides]
-
-
-Judge = Callable[[Family, Dataset, Fold], dict[int, float]]
-"""The test score of each candidate that a family serves."""
-
-
-def _scores(family: Family, data: Dataset, weights: Array) -> list[Array]:
-    """Per block (B, n, H_j), from one batch on the rows that `weights` count."""
-    fits = family.fits[0]._refit_candidates(data, data.backend.asarray(weights), family.fits)
-    return list(fits.scores(data)[: len(data.sources)])
-
-
-def cross_validate(
-    groups: list[Family], data: Dataset, folds: list[Fold], judge: Judge, schedule: Schedule
-) -> Array:
-    """(candidates, folds)."""
-    backend, batches = data.backend, list[Family]()
-    for fits, served in groups:
-        size = schedule.members(fits[0], data, cached_bytes=1)
-        count = -(-len(fits) // size)
-        batches += map(Family, split(fits, count), split(served, count))
-    n_candidates = sum(len(own) for family in groups for own in family.served)
-
-    def run(positions: range) -> DrawResults:
-        fold = folds[positions[0]]
-        own, results = refit_imputation(data, fold.weights(data)[0]), np.empty((1, n_candidates))
-        for family in batches:
-            for candidate, value in judge(family, own, fold).items():
-                results[0, candidate] = value
-        return DrawResults({"scores": results}, {})
-
-    return schedule.run(run, len(folds), 1, backend, "folds").each["scores"].T
-
-
-def held_out_agreement(
-    toll: float | None, family: Family, data: Dataset, fold: Fold
-) -> dict[int, float]:
-    """The model's own `score`; or with a `toll`, the sum over components, less that for each."""
-    scores = _scores(family, data, fold.weights(data)[0])
-    train, test = (
-        to_host(block_correlations(scores, data.backend.asarray(weights), data.present))
-        for weights in fold.weights(data)
-    )
-    links, results = Model(family.fits[0]).links(data), {}
-    for member, served in enumerate(family.served):
-        for candidate, count in served:
-            own = test[member, :count], train[member, :count]
-            if toll is None:
-                results[candidate] = float(agreement(*own, links))
-            else:
-                # A pair that lacks a component adds nothing, as one that disagrees would.
-                shares = (~np.isnan(own[0]) * links).sum(axis=(1, 2)) / links.sum()
-                each = agreement(own[0][:, None], own[1][:, None], links)
-                results[candidate] = float(
-                    np.nansum(shares * (each - toll)) if shares.any() else np.nan
-                )
-    return results
-
-
-def held_out_prediction(
-    scorer: Any,
-    candidates: Sequence[Any],
-    family: Family,
-    data: Dataset,
-    fold: Fold,
-) -> dict[int, float]:
-    """A scikit-learn scorer's verdict on each candidate's head."""
-    (train, test), outcomes = fold.weights(data), response_values(data)
-    rows = (test > 0) & ~np.isnan(response_values(data.unfilled or data)).any(axis=1)
-    extra = {} if (test[rows] == 1).all() else {"sample_weight": test[rows]}
-    inner, results = candidates[0]._inner_folds(data, train), {}
-    fits = [list(map(to_host, _scores(family, data, weights))) for weights in (train, *inner)]
-    for member, served in enumerate(family.served):
-        for candidate, count in served:
-            scores, *refits = ([block[member, :, :count] for block in fit] for fit in fits)
-            predictor = copy(candidates[candidate])
-            head = predictor._fit_head(scores, data, train, inner, refits)
-            predictor._fitted = Pipeline(None, head)
-            features = np.hstack(predictor_scores(scores, data))
-            y = targets(outcomes[rows], head.classes, head.is_vector)
-            results[candidate] = scorer(predictor, Scored(features[rows], _ON_HOST), y, **extra)
-    return results
+        if classes is not None and np.count_nonzero(np.bincount(classes[trained] + 1)[1:]) < 2:
+            raise ValueError(
+                "A split of cv leaves only one class to train on. Each of two classes needs rows, "
+                "or groups, in at least two folds."
+            )

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from xgcca.core.checks import as_list, number_within, seed_of, whole_number
+from xgcca.core.protocol import Model
 from xgcca.core.replicates import Replicates
 from xgcca.core.tables import objects, table_of, variable_labels
 from xgcca.inference.batches import DrawResults, Schedule
@@ -17,10 +18,9 @@ from xgcca.inference.draws import Resampler
 from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
 from xgcca.inputs.categories import Indicators, n_nominal_levels
-from xgcca.inputs.labelling import by_variable
 from xgcca.inputs.sources import map_rows
-from xgcca.prediction.base import Predictor
 from xgcca.prediction.labels import one_column
+from xgcca.prediction.outcome import fit_to, model_of
 from xgcca_backends import Array, namespace, to_host
 
 
@@ -56,7 +56,7 @@ class StabilityResult:
     n_degenerate: int
     n_unconverged: int
     seed: int
-    _observed: Any = field(repr=False)
+    _observed: Model = field(repr=False)
     _columns: list[dict[str, Array]] = field(repr=False)
     _refit: Any = field(repr=False)
     """The model, or why there is none."""
@@ -80,17 +80,19 @@ class StabilityResult:
         return self._labelled("selected")
 
     def _labelled(self, name: str) -> Any:
-        schema, origin = self._observed._schema, self._observed._origin
-        return self._observed._per_block(
+        model = self._observed
+        return model.per_block(
             [
-                one_column(by_variable(own[name].reshape(*block.shape, 1), j, schema, origin), name)
-                for j, (block, own) in enumerate(zip(schema.blocks, self._columns, strict=True))
+                one_column(model.by_variable(j, own[name].reshape(*block.shape, 1)), name)
+                for j, (block, own) in enumerate(
+                    zip(model.schema.blocks, self._columns, strict=True)
+                )
             ]
         )
 
-    def table(self, library: str = "pandas") -> Any:
-        """One row for each variable, as a frame of "pandas", "polars" or "pyarrow"."""
-        schema = self._observed._schema
+    def table(self, library: str | None = None) -> Any:
+        """One row for each variable, as a frame of "pandas", "polars", "pyarrow" or "dict"."""
+        schema = self._observed.schema
         parts = [
             {
                 "block": objects([block.name]),
@@ -156,15 +158,17 @@ def stability_selection(
     if threshold is not None:
         number_within(threshold, "threshold", 0, 1)
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
-    data, observed = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
+    data, observed = read_data(model, blocks, y, sample_weight, groups), Model(private_copy(model))
     resampler, asked = Resampler.of(data, seed, stratify), _asked_counts(keep, data)
-    observed._fit_dataset(data)
+    observed.fit(data)
     with data.backend.activate():
-        whole = observed._refit(data, data.backend.asarray(resampler.weights[None, :]))
+        whole = observed.refit(data, data.backend.asarray(resampler.weights[None, :])).estimates()
         used = [int(np.count_nonzero(own)) for own in _importances(whole, data)]
     kept = [own or default for own, default in zip(asked, used, strict=True)]
     limits = [None if _is_sparse(observed, j) else own for j, own in enumerate(kept)]
-    tally = resample(observed, data, resampler, count, schedule, partial(_tally, limits), "draws")
+    tally = resample(
+        observed.estimator, data, resampler, count, schedule, partial(_tally, limits), "draws"
+    )
     columns = []
     for block, size in enumerate(kept):
         frequency, vip = tally.sums["chosen", block] / count, tally.sums["vip", block] / count
@@ -197,17 +201,16 @@ def _asked_counts(keep: Any, data: Dataset) -> list[int | None]:
     return counts
 
 
-def _is_sparse(model: Any, block: int) -> bool:
+def _is_sparse(model: Model, block: int) -> bool:
     """Whether the fit itself leaves out columns of the block that vary."""
-    if (unused := model._unused_columns(block)) is None or not hasattr(model, "sparsity"):
+    if (unused := model.unused_columns(block)) is None or not hasattr(model.estimator, "sparsity"):
         return False
-    varies = to_host(model._solution.score_map.blocks[block].standardiser.scale)[0] > 0
-    return bool((to_host(unused) & varies).any())
+    key = model.schema.blocks[block].name if model.origin.keyed else block
+    return bool((to_host(unused) & np.isfinite(to_host(model.estimator.scale_[key])).ravel()).any())
 
 
-def _importances(fits: Replicates, data: Dataset) -> list[Array]:
+def _importances(estimates: dict[str, list[Any]], data: Dataset) -> list[Array]:
     """Per block (B, variables), on the host."""
-    estimates: dict[str, list[Any]] = fits.estimates()
     results = []
     for block, schema in enumerate(data.schema.blocks):
         shares = estimates.get("explained_variance")
@@ -236,13 +239,15 @@ def _largest(values: Array, count: int) -> Array:
 
 def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) -> DrawResults:
     sums = {}
-    for block, (values, limit) in enumerate(zip(_importances(fits, data), limits, strict=True)):
+    for block, (values, limit) in enumerate(
+        zip(_importances(fits.estimates(), data), limits, strict=True)
+    ):
         chosen = values > 0 if limit is None else (values > 0) & _largest(values, limit)
         sums["chosen", block], sums["vip", block] = chosen.sum(axis=0), values.sum(axis=0)
     return DrawResults({}, sums)
 
 
-def _refitted(model: Any, observed: Any, data: Dataset, selected: list[Array]) -> Any:
+def _refitted(model: Any, observed: Model, data: Dataset, selected: list[Array]) -> Any:
     """The model without sparsity, on data in which the other variables are constant."""
     for block, own in enumerate(selected):
         if not own.any():
@@ -257,10 +262,10 @@ def _refitted(model: Any, observed: Any, data: Dataset, selected: list[Array]) -
         for source, block, own in zip(data.sources, data.schema.blocks, selected, strict=True)
     )
     result = clone(model)
-    inner = result._multiblock() if isinstance(result, Predictor) else result
+    inner = model_of(result).estimator
     if hasattr(inner, "sparsity"):
         inner.set_params(sparsity=None, n_nonzero=None)
-        counts = [scores.shape[1] for scores in observed._solution.scores]
+        counts = [scores.shape[1] for scores in observed.training_scores]
         room = [
             count if j == data.schema.response else min(count, _rank(own, data.schema.blocks[j]))
             for j, (count, own) in enumerate(zip(counts, selected, strict=False))
@@ -269,7 +274,7 @@ def _refitted(model: Any, observed: Any, data: Dataset, selected: list[Array]) -
             inner.n_components = room
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Constant columns")
-        return result._fit_dataset(replace(data, sources=sources))
+        return fit_to(result, replace(data, sources=sources))
 
 
 def _rank(selected: Array, schema: BlockSchema) -> int:

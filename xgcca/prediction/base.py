@@ -1,55 +1,41 @@
 """What the classifier and the regressor share: the outcome as a block, and a head on the scores."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from xgcca.core.checks import one_of
+from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset, labelling
-from xgcca.inputs.alignment import LabelledRows, align
 from xgcca.inputs.blocks import Blocks
-from xgcca.inputs.categories import indicator_schema
-from xgcca.inputs.reading import row_labels
-from xgcca.linear.shared import LinearEstimator
-from xgcca.prediction.cross_fitting import N_FOLDS, out_of_fold
+from xgcca.inputs.gaps import with_partial_rows
+from xgcca.inputs.messages import some, warn
+from xgcca.prediction.cross_fitting import inner_folds, out_of_fold, predictor_scores
 from xgcca.prediction.heads import Head, fit_head
-from xgcca.prediction.labels import named_columns, one_column
+from xgcca.prediction.labels import labelled_rows, named_columns, one_column
 from xgcca.prediction.outcome import (
+    Outcome,
     model_of,
     on_host,
-    outcome_classes,
-    outcome_is_vector,
+    outcome_names,
     read_for,
-    response_values,
+    response_values,  # noqa: F401
     row_weights,
 )
-from xgcca.solvers.core.folds import Folds, units_by_outcome
-from xgcca_backends import Array, to_host
+from xgcca_backends import Array
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class PredictorFit:
     """All that `fit` learns, so that one assignment replaces it."""
 
     model: Any
     head: Head
 
 
-class Scored(NamedTuple):
-    """Rows whose scores (n, d) are known already. It may stand in for the blocks."""
-
-    scores: Array
-    origin: Any
-
-
-def predictor_scores(scores: Sequence[Array], data: Dataset) -> list[Array]:
-    """Host scores (n, H_j) of the blocks before the outcome, with NaN in the rows each lacks."""
-    return list(map(on_host, scores[:-1], data.present or [None] * len(scores)))
+Pipeline = PredictorFit
 
 
 class Predictor(BaseEstimator):  # type: ignore[misc]
@@ -81,80 +67,45 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        return self._fit_dataset(self._read(blocks, y, sample_weight, groups))
-
-    def _fit_dataset(self, data: Dataset) -> Self:
-        model = clone(self._multiblock())._fit_dataset(data)
-        weights, refits = row_weights(data), []
-        if len(folds := self._inner_folds(data, weights)):
+        data = blocks
+        if not isinstance(data, Dataset):
+            data = read_for(self, blocks, y, sample_weight, groups)
+        outcome, weights = Outcome.of(data), row_weights(data)
+        folds = inner_folds(self.cross_fit, data, outcome, weights)
+        model = Model(clone(self.model)).fit(data)
+        scores = predictor_scores(model.training_scores, data)
+        if len(folds):
             with data.backend.activate():
-                scores = model._refit(data, data.backend.asarray(folds)).scores(data)
-                refits = list(zip(*map(to_host, scores), strict=True))
-        head = self._fit_head(model._solution.scores, data, weights, folds, refits)
-        self._fitted = Pipeline(model, head)
+                refits = model.refit(data, data.backend.asarray(folds.training)).scores(data)
+                pairs = zip(scores, predictor_scores(refits, data), strict=True)
+            scores = [out_of_fold(own, others, folds) for own, others in pairs]
+        head = fit_head(scores, outcome, weights, self.head, shrinks=len(folds) > 0)
+        self._fitted = PredictorFit(model.estimator, head)
         return self
 
-    def _inner_folds(self, data: Dataset, weights: Array) -> Array:
-        """The row weights (K, n) of the refits whose scores the head learns from. K may be 0."""
-        wanted = one_of(self.cross_fit, "cross_fit", ("auto", True, False))
-        units = units_by_outcome(response_values(data)[:, 0], weights, data.groups)
-        folds = Folds.dealt(units, weights, N_FOLDS).training[: units.max() + 1]
-        if wanted == "auto":
-            widths = [prod(indicator_schema(block).shape) for block in data.schema.blocks[:-1]]
-            # Least squares on one block has nothing to weigh, and is then the classical method.
-            weighs = len(widths) > 1 or outcome_classes(data) is not None
-            is_wide = 2 * sum(widths) > np.count_nonzero(weights)
-            wanted = weighs and is_wide and len(folds) == N_FOLDS
-        elif wanted and len(folds) < N_FOLDS:
-            raise ValueError(f"cross_fit=True needs at least {N_FOLDS} rows, or groups if given.")
-        return folds if wanted else folds[:0]
-
-    def _fit_head(
-        self,
-        scores: Sequence[Array],
-        data: Dataset,
-        weights: Array,
-        folds: Array,
-        refits: Sequence[Sequence[Array]],
-    ) -> Head:
-        """From scores (n, H_j) per block, and the same from the refit of each inner fold."""
-        blocks = predictor_scores(scores, data)
-        if refits:
-            blocks = [out_of_fold(s, [r[j] for r in refits], folds) for j, s in enumerate(blocks)]
-        is_vector = outcome_is_vector(data)
-        outcomes, classes = response_values(data), outcome_classes(data)
-        return fit_head(np.hstack(blocks), outcomes, weights, classes, is_vector, self.head)
-
-    def _scored(self, blocks: Any) -> Scored:
-        if isinstance(blocks, Scored):
-            return blocks
-        model = self.model_
+    def _output(self, method: str, blocks: Any) -> Any:
+        model, head = Model(self.model_), self._record.head
         # As `Blocks`, every row gets a result, whatever the `missing` rule.
-        data = model._read_unrepaired(Blocks(blocks))
-        scores = model._evaluate(type(model)._block_scores, data)[:-1]
+        data = model.read_new(Blocks(blocks))
         parts = [
-            np.full((data.n_rows, trained.shape[1]), np.nan) if own is None else own
-            for own, trained in zip(scores, model._solution.scores, strict=False)
+            np.full((data.n_rows, trained.shape[1]), np.nan) if own is None else on_host(own, None)
+            for own, trained in zip(
+                model.scores(with_partial_rows(data))[:-1], model.training_scores, strict=False
+            )
         ]
-        return Scored(np.hstack([on_host(part, None) for part in parts]), data.origin)
-
-    def _matched(self, blocks: Any, y: Any, sample_weight: Any) -> tuple[Scored, Array, Any]:
-        """The scores, and `y` and the weights in the order of their rows."""
-        scored = self._scored(blocks)
-        vectors = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
-        values = {name: to_host(vector) for name, vector in vectors.items()}
-        extras = [
-            LabelledRows(name, len(values[name]), row_labels(v)) for name, v in vectors.items()
-        ]
-        own = LabelledRows("the blocks", len(scored.scores), scored.origin.index)
-        for name, rows in zip(
-            vectors, align([own], extras, "exact", None).positions[1:], strict=True
-        ):
-            values[name] = values[name] if rows is None else values[name][rows]
-        return scored, values["y"], values.get("sample_weight")
+        scores = np.hstack(parts)
+        if len(empty := np.flatnonzero(np.isnan(scores).all(axis=1))):
+            labels = (empty if data.origin.index is None else data.origin.index[empty]).tolist()
+            warn(
+                f"Every value is missing in {len(empty)} row(s): {some(labels, len(labels))}. They "
+                "get the mean outcome, or the classes' shares in training."
+            )
+        names, by_class = outcome_names(model.schema), head.classes is not None
+        values = head.output(method, scores)
+        return labelled_rows(values, data.origin, names, by_class, method == "predict")
 
     @property
-    def _pipeline(self) -> Pipeline:
+    def _record(self) -> PredictorFit:
         if not hasattr(self, "_fitted"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
@@ -162,42 +113,44 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
     @property
     def model_(self) -> Any:
         """The fitted multiblock model, with the outcome as its last block."""
-        return self._pipeline.model
+        return self._record.model
 
     @property
     def head_(self) -> Any:
         """The fitted scikit-learn head, or None for the default."""
-        return self._pipeline.head.estimator
+        return self._record.head.estimator
 
     @property
     def coef_(self) -> Any:
         """Per block, (*variables,) or (*variables, q), in the units of the input."""
-        model, head, (by_block, _) = self.model_, self._pipeline.head, self._raw_coefficients()
-        outcome = model._schema.blocks[-1]
-        names = head.classes if head.classes is not None else (outcome.coordinates or [None])[0]
-        results = []
-        for block, slopes in enumerate(by_block):
-            labelled = model._by_variable(block, slopes)
-            if head.is_vector and slopes.shape[-1] == 1:
+        model, results = Model(self.model_), []
+        for block, slopes in enumerate(self._raw_coefficients()[0]):
+            labelled = model.by_variable(block, slopes)
+            if self._record.head.is_vector and slopes.shape[-1] == 1:
                 results.append(one_column(labelled, "coefficient"))
             else:
-                own = range(slopes.shape[-1]) if names is None else names
-                results.append(named_columns(labelled, own))
-        predictors = replace(model._schema, blocks=model._schema.blocks[:-1])
-        return labelling.per_block_result(results, predictors, model._origin)
+                names = outcome_names(model.schema)[-slopes.shape[-1] :]
+                results.append(named_columns(labelled, names))
+        predictors = replace(model.schema, blocks=model.schema.blocks[:-1])
+        return labelling.per_block_result(results, predictors, model.origin)
 
     @property
     def intercept_(self) -> Any:
         """A number, or (q,), to add to the sum over blocks of their products with `coef_`."""
         intercepts = self._raw_coefficients()[1]
-        is_number = self._pipeline.head.is_vector and len(intercepts) == 1
-        return float(intercepts[0]) if is_number else self.model_._plain(intercepts)
+        is_number = self._record.head.is_vector and len(intercepts) == 1
+        return float(intercepts[0]) if is_number else Model(self.model_).plain(intercepts)
 
     def _raw_coefficients(self) -> tuple[list[Array], Array]:
-        model, head = self.model_, self._pipeline.head
-        if not isinstance(model, LinearEstimator):
+        model, head = Model(self.model_), self._record.head
+        if not model.is_linear:
             raise AttributeError(
-                f"{type(model).__name__} is not linear, so it has no coefficients."
+                f"{type(self.model_).__name__} is not linear, so it has no coefficients."
+            )
+        if head.seen is not None:
+            raise AttributeError(
+                "A class lacked a block in training, so the classes are not compared on the same "
+                "variables, and no one set of coefficients gives the predictions."
             )
         if head.estimator is None:
             slopes, intercepts = head.coefficients(np.arange(head.n_scores))
@@ -207,12 +160,9 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
             slopes = np.reshape(head.estimator.coef_, (-1, head.n_scores)).T
             intercepts = np.ravel(head.estimator.intercept_)
         by_block = []
-        for own, schema in zip(
-            model._solution.score_map.blocks[:-1], model._schema.blocks, strict=False
+        for (mean, rotations), schema in zip(
+            model.affine_maps()[:-1], model.schema.blocks, strict=False
         ):
-            standardiser = own.standardiser
-            rotations = to_host(own.rotations)[0] * to_host(standardiser.scale)[0]
-            mean = to_host(standardiser.origin) + to_host(standardiser.offset)[0]
             raw, slopes = rotations.T @ slopes[: len(rotations)], slopes[len(rotations) :]
             intercepts = intercepts - mean @ raw
             by_block.append(raw.reshape(*schema.shape[:-1], -1, raw.shape[-1]))

@@ -2,35 +2,95 @@
 
 A wide block reproduces any outcome on the rows that it was fitted to, so a head that saw those
 scores would trust most the block that overfits most.
+
+Shapes: n rows, K inner folds, H components, and any leading axes of candidates.
 """
 
 from collections.abc import Sequence
+from math import prod
+from typing import Any
 
 import numpy as np
 
+from xgcca.core.checks import one_of
+from xgcca.inputs import Dataset
+from xgcca.inputs.categories import indicator_schema
+from xgcca.prediction.outcome import Outcome, held_together, on_host
+from xgcca.solvers.core.folds import Folds, units_by_outcome
 from xgcca_backends import Array
 
-N_FOLDS = 5
+_N_FOLDS = 5
+# With p variables of noise, a class of m rows stands a squared distance of p (1/m + 1/(n − m))
+# from the rest on the training rows, and a regression reaches an R² of p/n. Beyond these, it shows.
+_MOST_CHANCE_DISTANCE, _MOST_CHANCE_R2 = 0.4, 0.2
 
 
-def out_of_fold(scores: Array, refits: Sequence[Array], fold_weights: Array) -> Array:
-    """One block's `scores` (n, H), each row's taken from the refit (n, H) that left it out.
+def inner_folds(cross_fit: Any, data: Dataset, outcome: Outcome, weights: Array) -> Folds:
+    """The K refits whose scores the head learns from, among rows with `weights`. K may be 0."""
+    wanted = one_of(cross_fit, "cross_fit", ("auto", True, False))
+    groups = held_together(data, _N_FOLDS, weights)
+    units = units_by_outcome(outcome.values[:, 0], weights, groups)
+    has_enough = units.max() + 1 >= _N_FOLDS
+    if wanted == "auto":
+        wanted = has_enough and _overfits(data, outcome, weights)
+    elif wanted and not has_enough:
+        raise ValueError(f"cross_fit=True needs at least {_N_FOLDS} rows, or groups if given.")
+    return Folds.dealt(units, weights, _N_FOLDS)[: _N_FOLDS * bool(wanted)]
+
+
+def _overfits(data: Dataset, outcome: Outcome, weights: Array) -> bool:
+    widths = [prod(indicator_schema(block).shape) for block in data.schema.blocks[:-1]]
+    if len(widths) == 1 and outcome.classes is None:
+        # Least squares on one block has nothing to weigh, and is then the classical method.
+        return False
+    rows = np.flatnonzero(weights * ~np.isnan(outcome.values).all(axis=1))
+    if 2 * sum(widths) > len(rows):
+        return True
+    codes = outcome.values[rows, 0].astype(np.intp) if outcome.classes is not None else 0 * rows
+    if data.groups is not None:
+        sizes = np.bincount(np.unique(codes * data.n_rows + data.groups[rows]) // data.n_rows)
+    else:
+        sizes = np.bincount(codes, None if (weights % 1).any() else weights[rows])
+    # The length of a block's weights is fixed.
+    free = sum(max(width - 1, 1) for width in widths)
+    if outcome.classes is None:
+        return bool(free > _MOST_CHANCE_R2 * sizes.sum())
+    rarest = sizes[sizes > 0].min()
+    distance = free * (1 / rarest + 1 / max(sizes.sum() - rarest, 1))
+    return bool(distance > _MOST_CHANCE_DISTANCE)
+
+
+def predictor_scores(scores: Sequence[Array], data: Dataset) -> list[Array]:
+    """Host scores (..., n, H_j) of the blocks before the outcome, NaN in the rows each lacks."""
+    return list(map(on_host, scores[:-1], data.present or [None] * len(scores)))
+
+
+def out_of_fold(scores: Array, refits: Array, folds: Folds) -> Array:
+    """A block's `scores` (..., n, H), each row's from the refit (..., K, n, H) that left it out.
 
     A refit's components may come turned or in another order, so each refit is first regressed on
     `scores`, over its own training rows.
     """
-    result, has = scores.copy(), ~np.isnan(scores[:, 0])
-    for refit, weights in zip(refits, fold_weights, strict=True):
-        train, test = has & (weights > 0), has & (weights == 0)
-        if not train.any():
-            continue
-        shares, refit = weights[train] / weights[train].sum(), np.nan_to_num(refit)
-        centre, roots = shares @ scores[train], np.sqrt(shares)[:, None]
-        refit = refit - shares @ refit[train]
-        given, wanted = roots * refit[train], roots * (scores[train] - centre)
-        turn = np.linalg.lstsq(given, wanted)[0]
-        # A regression shrinks an unstable component, which new rows will not do.
-        reached = np.linalg.norm(given @ turn, axis=0)
-        turn *= np.linalg.norm(wanted, axis=0) / np.where(reached > 0, reached, np.inf)
-        result[test] = centre + refit[test] @ turn
-    return result
+    if not len(folds):
+        return scores
+    has = ~np.isnan(scores.reshape(-1, *scores.shape[-2:])[0, :, 0])
+    weights = folds.training * has
+    shares = (weights / _positive(weights.sum(axis=1, keepdims=True)))[:, None, :]
+    wanted, given = (np.where(has[:, None], own, 0.0) for own in (scores[..., None, :, :], refits))
+    unit = _positive(np.abs(wanted).max(axis=(-2, -1), keepdims=True))
+    wanted, given = (wanted / unit).mT, (given / unit).mT
+    centre = wanted @ shares.mT
+    wanted, given = wanted - centre, given - given @ shares.mT
+    weighted = given * shares
+    spread = weighted @ given.mT
+    turn = np.linalg.pinv(spread, rtol=1e-13, hermitian=True) @ (weighted @ wanted.mT)
+    # A regression shrinks an unstable component, which new rows will not do.
+    reached = np.sum(turn * (spread @ turn), axis=-2)[..., None]
+    stretch = np.sqrt(wanted**2 @ shares.mT / _positive(reached))
+    turned = (centre + stretch * (turn.mT @ given)).mT * unit
+    tested = folds.tested & has & weights.any(axis=1, keepdims=True)
+    return np.where(tested.any(axis=0)[:, None], (turned * tested[..., None]).sum(axis=-3), scores)
+
+
+def _positive(values: Array) -> Array:
+    return np.where(values > 0, values, np.inf)

@@ -4,18 +4,26 @@ The default heads, least squares and linear discriminant analysis, need only the
 covariance of scores and outcomes. Any subset of the scores therefore has a head of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 
+from xgcca.prediction.normal import expected, gap_patterns, normal_moments, pseudo_inverse
+from xgcca.prediction.outcome import Outcome
 from xgcca_backends import Array
 
-_EM_STEPS, _EM_TOLERANCE = 500, 1e-9
 # Lets a score that separates the classes perfectly keep its weight.
-_RIDGE = 1e-10
+_LEAST_VARIANCE = 1e-10
+# The ridge penalties that are tried, as multiples of the scores' greatest variance.
+_PENALTIES = np.logspace(-8, 3, 45)
+# A class's centre keeps this much of its distance, so that rows can still be ranked.
+_LEAST_KEPT = 0.1
+# The prior of a class that training lacked.
+_NEVER = 1e-300
 
 
 @dataclass(frozen=True)
@@ -32,117 +40,156 @@ class Head:
     """Whether the one outcome came without a column axis."""
     estimator: Any = None
     """A fitted scikit-learn head, in place of the default."""
+    n_rows: float | None = None
+    """If given, the default head is shrunk by as much as so few rows call for."""
+    seen: Array | None = None
+    """(q, d): whether training had the score for the class. None if it had them all."""
+
+    def output(self, method: str, scores: Array) -> Array:
+        """What "predict", "predict_proba" or "decision_function" gives for these rows."""
+        if self.estimator is not None:
+            values = getattr(self.estimator, method)(self.completed(scores))
+            return values if method == "predict" else self._for_every_class(method, values)
+        values = self._log_odds(scores) if self.seen is not None else self._linear(scores)
+        if self.classes is None:
+            return values[:, 0] if self.is_vector else values
+        if method == "predict":
+            return self.classes[values.argmax(axis=1)]
+        if method == "predict_proba":
+            return softmax(values, axis=1)
+        return np.diff(values)[:, 0] if len(self.classes) == 2 else values
 
     def coefficients(self, known: Array) -> tuple[Array, Array]:
         """Slopes (k, q) on the scores at the k positions `known`, and intercepts (q,)."""
         d = self.n_scores
-        spread, cross = self.covariance[np.ix_(known, known)], self.covariance[known, d:]
-        if self.classes is None:
-            slopes = _pseudo_inverse(spread) @ cross * self.units[d:]
-            intercepts = self.mean[d:] * self.units[d:]
+        spread, cross = self.covariance[known[:, None], known], self.covariance[known, d:]
+        if self.classes is not None:
+            slopes, intercepts = _discriminants(spread, cross, self.mean[d:], self.n_rows)
+        elif self.n_rows is None or not spread.any():
+            slopes, intercepts = pseudo_inverse(spread) @ cross, self.mean[d:]
         else:
-            priors = self.mean[d:]
-            centres = cross / np.where(priors > 0, priors, 1.0)
-            within = spread - centres @ cross.T + _RIDGE * np.eye(len(known))
-            slopes = np.linalg.solve(within, centres)
-            intercepts = np.log(np.maximum(priors, 1e-300)) - np.sum(centres * slopes, axis=0) / 2
-        return slopes / self.units[known, None], intercepts - self.mean[known] @ slopes
-
-    def linear(self, scores: Array) -> Array:
-        """(n, q): the outcomes, or the classes' log odds, from the scores that each row has."""
-        result = np.empty((len(scores), len(self.mean) - self.n_scores))
-        for rows, known, _ in _patterns(scores):
-            slopes, intercepts = self.coefficients(known)
-            result[rows] = scores[np.ix_(rows, known)] @ slopes + intercepts
-        return result
+            variances = np.diag(self.covariance)[d:]
+            slopes, intercepts = _ridge(spread, cross, variances, self.n_rows), self.mean[d:]
+        intercepts = (intercepts - self.mean[known] @ slopes) * self.units[d:]
+        return slopes / self.units[known, None] * self.units[d:], intercepts
 
     def completed(self, scores: Array) -> Array:
-        """The scores, with each absent one replaced by its regression on the others."""
+        """The scores, with each absent one replaced by its regression on the others.
+
+        One that some class never had counts as absent, or it would speak against that class.
+        """
         own = slice(self.n_scores)
+        if self.seen is not None:
+            scores = np.where(self.seen.all(axis=0), scores, np.nan)
         values = scores / self.units[own]
-        filled = _expected(
-            values, list(_patterns(values)), self.mean[own], self.covariance[own, own]
-        )
+        filled = expected(values, gap_patterns(values), self.mean[own], self.covariance[own, own])
         return np.where(np.isnan(scores), filled[0] * self.units[own], scores)
+
+    def _linear(self, scores: Array) -> Array:
+        """(n, q): the outcomes, or the classes' log odds, from the scores that each row has."""
+        result = np.empty((len(scores), len(self.mean) - self.n_scores))
+        for rows, known, _ in gap_patterns(scores):
+            slopes, intercepts = self.coefficients(known)
+            result[rows] = scores[rows[:, None], known] @ slopes + intercepts
+        return result
+
+    def _log_odds(self, scores: Array) -> Array:
+        """Each class against those that had the most scores, on the scores that both had."""
+        assert self.seen is not None
+        result = np.empty((len(scores), len(self.seen)))
+        for rows, known, _ in gap_patterns(scores):
+            seen = self.seen & np.isin(np.arange(self.n_scores), known)
+            most = seen[seen.sum(axis=1).argmax()]
+            references = (seen == most).all(axis=1)
+            for label, own in enumerate(seen):
+                odds = self._linear(np.where(own & most, scores[rows], np.nan))
+                result[rows, label] = odds[:, label] - logsumexp(odds[:, references], axis=1)
+        return result
+
+    def _for_every_class(self, method: str, values: Array) -> Array:
+        """A scikit-learn head's columns as `classes` has them. A fold may have lacked some."""
+        assert self.classes is not None
+        labels, own = self.classes.tolist(), self.estimator.classes_.tolist()
+        if own == labels:
+            return values
+        if values.ndim == 1:
+            values = np.column_stack([-values, values]) / 2
+        result = np.full((len(values), len(labels)), 0.0 if "proba" in method else np.log(_NEVER))
+        result[:, list(map(labels.index, own))] = values
+        return result
 
 
 def fit_head(
-    scores: Array,
-    outcomes: Array,
-    weights: Array,
-    classes: Array | None,
-    is_vector: bool,
-    estimator: Any,
+    blocks: Sequence[Array], outcome: Outcome, weights: Array, estimator: Any, shrinks: bool
 ) -> Head:
-    """`outcomes` (n, q) holds numbers, or codes of `classes`. A row with NaN is left out."""
-    rows = (weights > 0) & ~np.isnan(outcomes).any(axis=1) & ~np.isnan(scores).all(axis=1)
+    """From scores (n, H_j) per block. A row with no outcome, or with no block, is left out."""
+    scores, gaps = np.hstack(blocks), np.isnan(outcome.values)
+    rows = (weights > 0) & ~gaps.all(axis=1) & ~np.isnan(scores).all(axis=1)
     if rows.sum() < 2:
         raise ValueError(f"A head needs 2 rows with an outcome and a block, not {rows.sum()}.")
-    scores, outcomes, weights = scores[rows], outcomes[rows], weights[rows]
-    values = np.hstack([scores, outcomes if classes is None else outcomes == range(len(classes))])
-    peaks = np.abs(np.nan_to_num(values)).max(axis=0)
-    units = np.where(peaks > 0, peaks, 1.0)
+    scores, targets, weights, gaps = scores[rows], outcome.values[rows], weights[rows], gaps[rows]
+    if gaps.any():
+        means = weights @ np.nan_to_num(targets) / np.maximum(weights @ ~gaps, _NEVER)
+        targets = np.where(gaps, means, targets)
+    columns = targets if outcome.classes is None else targets == np.arange(len(outcome.classes))
+    # A block's scores share a unit, so that a ridge shrinks its minor components most.
+    widths = [*(block.shape[1] for block in blocks), *[1] * columns.shape[1]]
+    values = np.hstack([scores, columns])
+    peaks = np.fmax.reduceat(np.fmax.reduce(np.abs(values)), np.cumsum(widths) - widths)
+    units = np.where(peaks > 0, peaks, 1.0).repeat(widths)
     head = Head(
         units,
-        *_moments(values / units, weights / weights.sum()),
+        *normal_moments(values / units, weights / weights.sum()),
         scores.shape[1],
-        classes,
-        is_vector,
+        outcome.classes,
+        outcome.is_vector,
+        n_rows=effective_rows(weights) if shrinks else None,
+        seen=None if outcome.classes is None else _seen(scores, columns),
     )
     if estimator is None:
         return head
     extra = {} if (weights == 1).all() else {"sample_weight": weights}
-    y = targets(outcomes, classes, is_vector)
+    y = replace(outcome, values=targets).as_given()
     return replace(head, estimator=clone(estimator).fit(head.completed(scores), y, **extra))
 
 
-def targets(outcomes: Array, classes: Array | None, is_vector: bool) -> Array:
-    """Outcomes (n, q) as the user gave them."""
-    if classes is not None:
-        return classes[outcomes[:, 0].astype(np.intp)]
-    return outcomes[:, 0] if is_vector else outcomes
+def effective_rows(weights: Array) -> float:
+    """Kish's number of equal rows that would give a mean as precise."""
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))
 
 
-def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
-    """The normal model's mean and covariance, by EM where cells are NaN."""
-    gaps, patterns = np.isnan(values), list(_patterns(values))
-    filled = np.where(gaps, 0.0, values)
-    doubts = [np.diag(gaps[rows[0]] * 0.1) for rows, _, _ in patterns]
-    covariance = np.zeros(2 * values.shape[1:])
-    for _ in range(_EM_STEPS):
-        mean, previous = shares @ filled, covariance
-        covariance = (filled - mean).T * shares @ (filled - mean)
-        for (rows, _, _), doubt in zip(patterns, doubts, strict=True):
-            covariance += shares[rows].sum() * doubt
-        if not gaps.any() or np.abs(covariance - previous).max() < _EM_TOLERANCE:
-            break
-        filled, doubts = _expected(values, patterns, mean, covariance)
-    return mean, covariance
+def _seen(scores: Array, indicators: Array) -> Array | None:
+    if not (gaps := np.isnan(scores)).any():
+        return None
+    seen = indicators.T @ ~gaps
+    if (seen | ~indicators.any(axis=0)[:, None]).all():
+        return None
+    return seen
 
 
-def _expected(
-    values: Array, patterns: list[tuple[Array, Array, Array]], mean: Array, covariance: Array
-) -> tuple[Array, list[Array]]:
-    """Each NaN's conditional mean, and each pattern's conditional covariance."""
-    filled, doubts = values.copy(), []
-    for rows, known, absent in patterns:
-        slopes = _pseudo_inverse(covariance[np.ix_(known, known)]) @ covariance[known]
-        deviations = values[np.ix_(rows, known)] - mean[known]
-        filled[np.ix_(rows, absent)] = mean[absent] + deviations @ slopes[:, absent]
-        doubts.append(covariance - covariance[:, known] @ slopes)
-    return filled, doubts
+def _discriminants(
+    spread: Array, cross: Array, priors: Array, n_rows: float | None
+) -> tuple[Array, Array]:
+    """With `n_rows`, each class's centre is shrunk by the share of it that chance would give."""
+    k, priors = len(spread), np.maximum(priors, _NEVER)
+    centres = cross / priors
+    slopes = np.linalg.solve(spread - centres @ cross.T + _LEAST_VARIANCE * np.eye(k), centres)
+    distances, kept = np.sum(centres * slopes, axis=0), 1.0
+    if n_rows is not None:
+        # The inverse of an estimated covariance is too large by this factor.
+        inflation = n_rows / max(n_rows - len(priors) - k - 1, 1)
+        slopes, distances = slopes / inflation, distances / inflation
+        chance = k * (1 / priors - 1) / n_rows
+        kept = np.maximum(1 - chance / np.maximum(distances, chance + _NEVER), _LEAST_KEPT)
+    return slopes * kept, np.log(priors) - distances * kept**2 / 2
 
 
-def _patterns(values: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """For each pattern of gaps: its rows, its known columns and its absent ones."""
-    gaps = np.isnan(values)
-    codes = np.unique(gaps, axis=0, return_inverse=True)[1].ravel() if gaps.any() else gaps[:, 0]
-    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
-        yield rows, np.flatnonzero(~gaps[rows[0]]), np.flatnonzero(gaps[rows[0]])
-
-
-def _pseudo_inverse(covariance: Array) -> Array:
-    """On the scale of correlations, so that no variable's units make it negligible."""
-    deviations = np.sqrt(np.diag(covariance))
-    scales = np.outer(*[np.where(deviations > 1e-14, deviations, np.inf)] * 2)
-    return np.linalg.pinv(covariance / scales, rtol=1e-12, hermitian=True) / scales
+def _ridge(spread: Array, cross: Array, variances: Array, n_rows: float) -> Array:
+    """Slopes (k, q), each outcome's at the penalty under which it is likeliest."""
+    eigenvalues, axes = np.linalg.eigh(spread)
+    penalties, cross = eigenvalues[-1] * _PENALTIES[:, None], axes.T @ cross
+    inverses = 1 / (eigenvalues + penalties)
+    residuals = np.maximum(variances - inverses @ cross**2, _NEVER)
+    costs = (n_rows - 1) * np.log(residuals) - np.log(penalties * inverses).sum(axis=1)[:, None]
+    return axes @ (inverses[costs.argmin(axis=0)].T * cross)

@@ -1,11 +1,15 @@
-"""Labelled results whose last axis runs over something other than components."""
+"""Labelled predictions, and results whose last axis runs over something other than components."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from xgcca.inputs import labelling
+from xgcca.inputs.dataset import Origin
 from xgcca.inputs.reading import is_pandas, is_xarray
+from xgcca_backends import Array
 
 
 def named_columns(result: Any, names: Sequence[Any]) -> Any:
@@ -28,3 +32,19 @@ def one_column(result: Any, name: str) -> Any:
     if is_xarray(result):
         return result.isel(outcome=0, drop=True)
     return result if nw.dependencies.is_into_dataframe(result) else result[..., 0]
+
+
+def labelled_rows(
+    values: Array, origin: Origin, names: Sequence[Any], by_class: bool, is_prediction: bool
+) -> Any:
+    """A head's output (n,) or (n, q), with the labels of pandas or xarray input."""
+    if origin.index is None:
+        # Classes may be text, which only NumPy holds.
+        return values if by_class and is_prediction else labelling.plain(values, origin)
+    result = labelling.by_row(values.reshape(len(values), -1), origin)
+    if values.ndim == 1:
+        return one_column(result, "prediction" if is_prediction else "decision")
+    result = named_columns(result, names)
+    if by_class and is_pandas(result):
+        return import_module("xgcca.prediction.frames").ByClass(result)
+    return result

@@ -1,21 +1,48 @@
 """Training data as a model or a predictor reads them, and the outcome that they hold."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from xgcca.core.protocol import Model
-from xgcca.inputs import Dataset, as_classes, describe
+from xgcca.inputs import Dataset, Schema, as_classes, describe
 from xgcca.inputs.assembly import read_training
-from xgcca.inputs.blocks import given, refuse_split_list
+from xgcca.inputs.blocks import given
 from xgcca.inputs.categories import n_nominal_levels
 from xgcca.inputs.reading import unpack
 from xgcca_backends import HOST, Array, keep_on_device, take_rows, to_host
 
 # The column name of an outcome that came as a vector.
 _ONE_OUTCOME = "y"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a predictor is to predict, on the host."""
+
+    values: Array
+    """(n, q) numbers, or (n, 1) codes of the `classes`. NaN where unknown."""
+    classes: Array | None
+    is_vector: bool
+    """Whether it came without a column axis."""
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        categories = data.schema.blocks[-1].categories
+        classes = class_array(categories[0]) if categories else None
+        return cls(response_values(data), classes, is_vector(data.schema))
+
+    def __getitem__(self, rows: Array) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def as_given(self) -> Array:
+        """Labels (n,), or numbers (n,) or (n, q)."""
+        if self.classes is not None:
+            return self.classes[self.values[:, 0].astype(np.intp)]
+        return self.values[:, 0] if self.is_vector else self.values
 
 
 def is_predictor(estimator: Any) -> bool:
@@ -40,7 +67,6 @@ def read_for(
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    refuse_split_list(blocks)
     has_classes, options = is_classifier(estimator), model.options
     arguments = given(blocks, as_classes(y) if has_classes else y, sample_weight, groups)
     count, levels = len(unpack(arguments.blocks)[0]), options.levels
@@ -56,6 +82,13 @@ def read_for(
     data = replace(data, schema=replace(data.schema, blocks=(*others, outcome)))
     (_check_classes if has_classes else _check_numbers)(data)
     return replace(data, sources=keep_on_device(data.sources, data.backend))
+
+
+def fit_to(estimator: Any, data: Dataset) -> Any:
+    """Fit a model or a predictor to what `read_for` gave, and return it."""
+    if is_predictor(estimator):
+        return estimator.fit(data, None)
+    return Model(estimator).fit(data).estimator
 
 
 def _check_classes(data: Dataset) -> None:
@@ -80,18 +113,36 @@ def _check_numbers(data: Dataset) -> None:
         )
 
 
-def outcome_classes(data: Dataset) -> Array | None:
-    """The labels of a predictor's classes, or None for numbers."""
-    if not (categories := data.schema.blocks[-1].categories):
-        return None
-    labels = categories[0]
+def class_array(labels: Sequence[Any]) -> Array:
+    """Labels as a vector, of objects only if they have no one plain type."""
     same_type = len({type(label) for label in labels}) == 1 and np.ndim(labels[0]) == 0
     return np.array(labels) if same_type else np.fromiter(labels, object)
 
 
-def outcome_is_vector(data: Dataset) -> bool:
+def is_vector(schema: Schema) -> bool:
     """Whether a predictor's outcome came without a column axis."""
-    return data.schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
+    return schema.blocks[-1].coordinates == ((_ONE_OUTCOME,),)
+
+
+def outcome_names(schema: Schema) -> Sequence[Any]:
+    """A predictor's classes, or else the names or positions of its outcomes."""
+    block = schema.blocks[-1]
+    if block.categories:
+        return block.categories[0]
+    return (block.coordinates or [None])[0] or range(block.shape[0])
+
+
+def held_together(data: Dataset, n_folds: int, weights: Array) -> Array | None:
+    """Codes (n,) of the rows that folds must not split, or None for single rows.
+
+    It is the outermost level of `groups` that has enough of them among the rows with `weights`, or
+    else the innermost. Without groups, the labels of `within` serve if there are enough.
+    """
+    levels = [data.within] if data.nesting is None else data.nesting.T
+    for level in levels:
+        if level is not None and np.count_nonzero(np.bincount(level, weights)) >= n_folds:
+            return level
+    return data.groups
 
 
 def row_weights(data: Dataset) -> Array:

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from xgcca.inputs import labelling
-from xgcca.inputs.reading import is_pandas
 from xgcca.prediction.base import Predictor
-from xgcca_backends import Array, to_host
+from xgcca.prediction.matching import predictions_for
+from xgcca_backends import Array
 
 
 def _head_has(method: str) -> Callable[[Any], bool]:
@@ -29,8 +26,9 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
     head : scikit-learn classifier, optional
         Fitted on the blocks' scores, side by side. By default, linear discriminant analysis.
     cross_fit : bool or "auto", default="auto"
-        Fit the head on scores from five refits, each row's from the refit that left it out. "auto"
-        does so if there are more than half as many variables as rows.
+        Fit the head on scores from five refits, each row's from the refit that left it out, and
+        shrink the default head by what chance would give. "auto" does so unless rows far outnumber
+        variables: by ten to one, for two equal classes.
 
     Attributes
     ----------
@@ -53,9 +51,9 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
     @property
     def classes_(self) -> Array:
         """(n_classes,), sorted."""
-        return np.array(self._pipeline.head.classes)
+        return np.array(self._record.head.classes)
 
-    def predict(self, blocks: Any) -> Array:
+    def predict(self, blocks: Any) -> Any:
         """The likeliest class of each row.
 
         Parameters
@@ -66,34 +64,24 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (n,)
+        array of shape (n,)
+            With the row labels, if the blocks are pandas or xarray objects.
         """
-        head, scores = self._pipeline.head, self._scored(blocks).scores
-        if head.estimator is not None:
-            return head.estimator.predict(head.completed(scores))
-        return self.classes_[head.linear(scores).argmax(axis=1)]
+        return self._output("predict", blocks)
 
     @available_if(_head_has("predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, blocks: Any) -> Array:
+    def predict_proba(self, blocks: Any) -> Any:
         """The probabilities of `classes_`, (n, n_classes), for blocks as in `predict`."""
-        head, (scores, origin) = self._pipeline.head, self._scored(blocks)
-        if head.estimator is not None:
-            return labelling.plain(head.estimator.predict_proba(head.completed(scores)), origin)
-        return labelling.plain(softmax(head.linear(scores), axis=1), origin)
+        return self._output("predict_proba", blocks)
 
     @available_if(_head_has("decision_function"))  # type: ignore[untyped-decorator]
-    def decision_function(self, blocks: Any) -> Array:
+    def decision_function(self, blocks: Any) -> Any:
         """(n,) in favour of the second of two classes, else (n, n_classes)."""
-        head, (scores, origin) = self._pipeline.head, self._scored(blocks)
-        if head.estimator is not None:
-            return labelling.plain(head.estimator.decision_function(head.completed(scores)), origin)
-        odds = head.linear(scores)
-        return labelling.plain(np.diff(odds)[:, 0] if odds.shape[1] == 2 else odds, origin)
+        return self._output("decision_function", blocks)
 
     def score(self, blocks: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on these rows. A labelled `y` (n,) is matched by label."""
-        scored, y, weights = self._matched(blocks, y, sample_weight)
-        return float(accuracy_score(y.tolist(), self.predict(scored), sample_weight=weights))
+        """The accuracy on the rows that have a class. A labelled `y` (n,) is matched by label."""
+        return predictions_for(self, blocks, y, sample_weight).score("accuracy")
 
 
 class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
@@ -106,7 +94,8 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
     head : scikit-learn regressor, optional
         Fitted on the blocks' scores, side by side. By default, least squares.
     cross_fit : bool or "auto", default="auto"
-        As for `MultiblockClassifier`, but "auto" also needs more than one block.
+        As for `MultiblockClassifier`, but "auto" needs more than one block, and fewer than five
+        rows to a variable. The default head is then a ridge regression that chooses its penalties.
 
     Attributes
     ----------
@@ -124,7 +113,7 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
     True
     """
 
-    def predict(self, blocks: Any) -> Array:
+    def predict(self, blocks: Any) -> Any:
         """The outcomes of each row.
 
         Parameters
@@ -136,26 +125,16 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
         Returns
         -------
         array of shape (n,) or (n, n_outcomes), as `y` was
+            With the labels of rows and outcomes, if the blocks are pandas or xarray objects.
         """
-        head, (scores, origin) = self._pipeline.head, self._scored(blocks)
-        if head.estimator is not None:
-            return labelling.plain(head.estimator.predict(head.completed(scores)), origin)
-        values = head.linear(scores)
-        return labelling.plain(values[:, 0] if head.is_vector else values, origin)
+        return self._output("predict", blocks)
 
     def score(self, blocks: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on these rows. The rows and columns of a labelled `y` are matched by label."""
-        names = self.model_._schema.blocks[-1].coordinates
-        if (
-            is_pandas(y)
-            and y.ndim == 2
-            and names
-            and names[0]
-            and not self._pipeline.head.is_vector
-        ):
-            y = y[list(names[0])]
-        scored, y, weights = self._matched(blocks, y, sample_weight)
-        return float(r2_score(y, to_host(self.predict(scored)), sample_weight=weights))
+        """R², averaged over outcomes, on the cells of `y` that are known.
+
+        The rows and columns of a labelled `y` are matched by label.
+        """
+        return predictions_for(self, blocks, y, sample_weight).score("r2")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

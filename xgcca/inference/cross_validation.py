@@ -1,0 +1,116 @@
+"""Fitting candidates on folds, in batches. A fold is a vector of row weights, so none is copied.
+
+Shapes: n rows, F folds, C candidates that form one batch, and K inner folds in each fold.
+"""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xgcca.core.protocol import Model
+from xgcca.inference.batches import DrawResults, Schedule, split
+from xgcca.inference.folds import Split
+from xgcca.inference.grids import Family
+from xgcca.inference.judges import FoldFits, Judge
+from xgcca_backends import Array, to_host
+
+# Up to so many cells, a fit's time goes into its steps and not into passes over the data.
+_SMALL_CELLS = 1 << 17
+# The size of a score beside its block's largest, below which it is rounding error.
+_ROUNDING = {"float32": 1e-5, "float64": 1e-9}
+
+
+def cross_validate(families: list[Family], whole: Split, judge: Judge, schedule: Schedule) -> Array:
+    """Objects (candidates, F). NaN where a candidate has more components than the data allow."""
+    data, batches = whole.training, list[Family]()
+    members = schedule.members(families[0].fits[0], data)
+    for fits, served, nests in families:
+        count = -(-len(fits) // schedule.members(fits[0], data, cached_bytes=1))
+        batches += map(Family, split(fits, count), split(served, count), [nests] * count)
+    n_candidates = sum(len(own) for family in families for own in family.served)
+    fits_per_fold = 1 + len(judge.inner_folds(whole.fold(0)))
+    size = 1 if data.unfilled else min(max(members // fits_per_fold, 1), len(whole.folds))
+    # A batch is one candidate on many folds, or many candidates on one: whichever makes fewer.
+    most = max(len(family.fits) for family in batches)
+    is_small = data.n_rows * sum(prod(block.shape) for block in data.schema.blocks) <= _SMALL_CELLS
+    by_candidate = most == 1 or (is_small and most < size * fits_per_fold)
+
+    def run(positions: range) -> DrawResults:
+        splits = [whole.fold(position).imputed_anew() for position in positions]
+        inner = list(map(judge.inner_folds, splits))
+        weights = [
+            np.vstack([s.folds.training, k.training]) for s, k in zip(splits, inner, strict=True)
+        ]
+        ends = np.cumsum([0, *map(len, weights)])
+        results = np.full((len(splits), n_candidates), np.nan, object)
+        for batch in batches:
+            family, scores = _largest_that_fits(
+                batch, splits[0], np.vstack(weights), members, by_candidate
+            )
+            for fold, own in enumerate(splits):
+                parts = [block[:, ends[fold] : ends[fold + 1]] for block in scores]
+                fits = FoldFits(Model(family.fits[0]), own, inner[fold], parts)
+                for candidate, result in _judged(family, fits, judge):
+                    results[fold, candidate] = result
+        return DrawResults({"results": results}, {})
+
+    size = size if by_candidate else 1
+    return schedule.run(run, len(whole.folds), size, data.backend, "folds").each["results"].T
+
+
+def _largest_that_fits(
+    family: Family, part: Split, weights: Array, members: int, by_candidate: bool
+) -> tuple[Family, list[Array]]:
+    """The scores (C, W, n, H_j) under weights (W, n), less candidates beyond a block's rank."""
+    while True:
+        try:
+            return family, _scores(family.fits, part, weights, members, by_candidate)
+        except ValueError:
+            if (smaller := family.without_most_components()) is None:
+                raise
+            family = smaller
+
+
+def _scores(
+    fits: list[Any], part: Split, weights: Array, members: int, by_candidate: bool
+) -> list[Array]:
+    data, move = part.training, part.training.backend.asarray
+
+    def scores(batch: Any) -> list[Array]:
+        return list(map(to_host, batch.scores(part.testing)[: len(data.sources)]))
+
+    if not by_candidate:
+        each = [scores(Model(fits[0]).refit_candidates(data, move(own), fits)) for own in weights]
+        return [np.stack(block, axis=1) for block in zip(*each, strict=True)]
+    runs = split(weights, -(-len(weights) // members))
+    each = [scores(Model(fit).refit(data, move(own))) for fit in fits for own in runs]
+    blocks = map(np.concatenate, zip(*each, strict=True))
+    return [block.reshape(len(fits), len(weights), *block.shape[1:]) for block in blocks]
+
+
+def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int, Any]]:
+    """Candidates that take the same number of components are judged together."""
+    ranks, by_count = _ranks(fits), dict[int | None, list[tuple[int, int]]]()
+    for member, served in enumerate(family.served):
+        for candidate, count in served:
+            if (count or max(block.shape[-1] for block in fits.scores)) <= ranks[member]:
+                by_count.setdefault(count, []).append((member, candidate))
+    for count, pairs in by_count.items():
+        members, candidates = map(list, zip(*pairs, strict=True))
+        own = fits._replace(scores=[block[members, :, :, :count] for block in fits.scores])
+        yield from zip(candidates, judge(own, candidates), strict=True)
+
+
+def _ranks(fits: FoldFits) -> Array:
+    """(C,): how many components come before the first that is only rounding error."""
+    dtype, rows = fits.split.training.dtype, fits.split.folds.training[0] > 0
+    count = max(block.shape[-1] for block in fits.scores)
+    spent = np.zeros((len(fits.scores), len(fits.scores[0]), count + 1), bool)
+    for own, block in zip(spent, fits.scores if fits.model.is_linear else (), strict=False):
+        sizes = np.abs(block[:, 0, rows]).max(axis=1)
+        own[:, : sizes.shape[1]] = sizes < _ROUNDING[dtype] * sizes.max(axis=1, keepdims=True)
+    spent[..., -1] = True
+    # Common variates go on while any block has a part in them.
+    return (spent.all(axis=0) if fits.model.has_variates else spent.any(axis=0)).argmax(axis=1)

@@ -1,0 +1,217 @@
+"""Scoring candidates, by folds or by permutations, all at once or a component at a time."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xgcca.core.checks import whole_number
+from xgcca.core.protocol import Model
+from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.cross_validation import cross_validate
+from xgcca.inference.draws import Shuffler
+from xgcca.inference.folds import Split
+from xgcca.inference.grids import configured, families, for_components
+from xgcca.inference.judges import AgreementJudge, PredictionJudge, VarianceJudge, pooled
+from xgcca.inference.permutation import permuted_statistics, share_as_large
+from xgcca.inference.search_result import SearchResult
+from xgcca.inference.study import private_copy
+from xgcca.inputs import Dataset
+from xgcca.inputs.messages import warn
+from xgcca.prediction.metrics import default_scoring
+from xgcca.prediction.outcome import Outcome, fit_to, is_predictor, model_of
+from xgcca_backends import Array
+
+Settings: TypeAlias = list[dict[str, Any]]
+Scoring: TypeAlias = Callable[[Settings, int | None], SearchResult]
+"""From candidates, and the component that is being tuned if it is only one."""
+
+_BY_COMPONENT = ("tau", "sparsity", "n_nonzero")
+_MOST_SCORES = 10_000_000
+# On fewer rows than this, a fold's R² says more of their spread than of the predictions.
+_LEAST_ROWS = 5
+
+
+@dataclass(frozen=True)
+class ByFolds:
+    estimator: Any
+    split: Split
+    scoring: Any
+    schedule: Schedule
+
+    def __call__(self, settings: Settings, component: int | None) -> SearchResult:
+        if len(settings) * len(self.split.folds) > _MOST_SCORES:
+            raise ValueError(
+                f"{len(settings):,} candidates on {len(self.split.folds):,} folds are more than "
+                f"{_MOST_SCORES:,} fits. Use a coarser grid, or fewer folds."
+            )
+        by = self._by_prediction if is_predictor(self.estimator) else self._by_agreement
+        metric, scores = by(settings, families(self.estimator, settings, component))
+        means = scores.mean(axis=1)
+        if np.isnan(means).all():
+            raise ValueError(
+                "No candidate has a score in every fold. Either all ask for more components than "
+                "the rank of a block, or the folds are too small: agreement needs two linked "
+                "blocks and at least two test rows."
+            )
+        if len(unscored := np.flatnonzero(np.isnan(means))):
+            warn(
+                f"{len(unscored)} candidate(s) score NaN, such as {settings[unscored[0]]}. "
+                "In some fold they ask for more components than the rank of a block, or the scorer "
+                "gave no number."
+            )
+        return SearchResult(
+            settings, means, {"deviation": scores.std(axis=1)}, scores, metric=metric
+        )
+
+    def _by_prediction(self, settings: Settings, groups: Any) -> tuple[str, Array]:
+        scoring = default_scoring(self.estimator) if self.scoring is None else self.scoring
+        metric, split = _name_of(scoring), self.split
+        changes = ({k: v for k, v in own.items() if k.startswith("head")} for own in settings)
+        heads = [(configured(self.estimator, c) if c else self.estimator).head for c in changes]
+        truth = Outcome.of(split.testing.unfilled or split.testing)
+        judge = PredictionJudge(heads, self.estimator.cross_fit, truth)
+        if all(
+            _can_carry(truth[rows > 0], metric)
+            for rows in split.folds.tested * (split.folds.weights > 0)
+        ):
+            judge = replace(judge, scoring=scoring)
+            return metric, cross_validate(groups, split, judge, self.schedule).astype(float)
+        results, repeats = cross_validate(groups, split, judge, self.schedule), split.repeats()
+        scores = np.full((len(settings), len(repeats)), np.nan)
+        for candidate, repeat in np.ndindex(scores.shape):
+            own = results[candidate, repeats[repeat]]
+            if not any(isinstance(result, float) for result in own):
+                scores[candidate, repeat] = pooled(own, truth).score(scoring)
+        return metric, scores
+
+    def _by_agreement(self, settings: Settings, groups: Any) -> tuple[str, Array]:
+        if self.scoring is not None:
+            raise ValueError(
+                f"scoring={self.scoring!r} needs predictions. Wrap the model in "
+                "MultiblockClassifier or MultiblockRegressor, or leave scoring out."
+            )
+        # A mean over components would always choose the first alone, and a sum would add noise.
+        varies = len({repr(own.get("n_components")) for own in settings}) > 1
+        judge: Any = AgreementJudge(2 / self.split.folds.n_individuals**0.5 if varies else None)
+        metric = "summed agreement" if varies else "agreement"
+        if len(self.split.training.sources) == 1:
+            if (
+                varies
+                or any("tau" in own or "scale" in "".join(own) for own in settings)
+                or Model(self.estimator).has_variates
+            ):
+                raise ValueError(
+                    "One block has nothing to agree with. Only the sparsity of its principal "
+                    "components can be tuned, with RGCCA.from_method('spca'), by the variance of "
+                    "held-out rows. Choose n_components from explained_variance_."
+                )
+            judge, metric = VarianceJudge(), "held-out variance"
+        return metric, cross_validate(groups, self.split, judge, self.schedule).astype(float)
+
+
+def _name_of(scoring: Any) -> str:
+    if isinstance(scoring, str):
+        return scoring
+    if not type(scoring).__module__.startswith("sklearn."):
+        raise TypeError(
+            "scoring must be the name of a scikit-learn scorer, or come from make_scorer. For "
+            "a function of the whole estimator, use GridSearchCV on xgcca.Blocks."
+        )
+    name = "".join(re.findall(r"^make_scorer\((\w+)", repr(scoring))) or "score"
+    return "neg_" * ("greater_is_better=False" in repr(scoring)) + name
+
+
+def _can_carry(truth: Outcome, metric: str) -> bool:
+    """Whether one fold's test rows are enough for a score of their own."""
+    values = truth.values[~np.isnan(truth.values).all(axis=1)]
+    if truth.classes is None:
+        return len(values) >= _LEAST_ROWS and bool((values != values[0]).any())
+    return len(np.unique(values)) >= (1 if metric == "accuracy" else len(truth.classes))
+
+
+@dataclass(frozen=True)
+class ByPermutation:
+    estimator: Any
+    data: Dataset
+    shuffler: Shuffler
+    count: int
+    schedule: Schedule
+
+    def __call__(self, settings: Settings, component: int | None) -> SearchResult:
+        data, inner = self.data, Schedule(1, self.schedule.batch_size, progress=False)
+
+        def run(positions: range) -> DrawResults:
+            model = private_copy(configured(self.estimator, settings[positions[0]]))
+            statistics = permuted_statistics(model, data, self.shuffler, self.count, inner)
+            total = statistics.sum(axis=1) if component is None else statistics[:, component - 1]
+            return DrawResults({"totals": total[None, :]}, {})
+
+        results = self.schedule.run(run, len(settings), 1, data.backend, "candidates")
+        totals = results.each["totals"]
+        # The observed order counts among the others here, which keeps the test exact.
+        exact = _standardised(totals, totals)
+        largest = np.nanmax(exact, axis=0)[1:]
+        pvalues = [share_as_large(np.append(own, largest), data) for own in exact[:, 0]]
+        columns = {"statistic": totals[:, 0], "pvalue": np.array(pvalues)}
+        scores = _standardised(totals, totals[:, 1:])[:, 0]
+        return SearchResult(settings, scores, columns, metric="deviations above permutations")
+
+
+def _standardised(totals: Array, reference: Array) -> Array:
+    """A statistic that no permutation moves stands 0 deviations above them."""
+    mean, deviation = reference.mean(axis=1, keepdims=True), reference.std(axis=1, keepdims=True)
+    return (totals - mean) / np.where(deviation > 1e-7 * np.abs(mean), deviation, np.inf)
+
+
+def sequentially(
+    estimator: Any, settings: Settings, data: Dataset, scoring: Scoring
+) -> SearchResult:
+    """Try every candidate for each component in turn, with the earlier ones at their best."""
+    model = model_of(estimator)
+    names = {key.removeprefix("model__") for own in settings for key in own}
+    if not model.is_linear or model.has_variates or not names <= set(_BY_COMPONENT):
+        raise ValueError(
+            "sequential=True tunes what may differ from one component to the next: tau, sparsity "
+            f"and n_nonzero of RGCCA or MGCCA, but not {sorted(names)} of "
+            f"{type(model.estimator).__name__}. Set n_components on the model: the table then has "
+            "the best score of each number of components."
+        )
+    total = whole_number(model.estimator.n_components, "With sequential=True, n_components")
+    # Later components need no fitting, unless another setting has an entry for each.
+    others = (getattr(model.estimator, name) for name in set(_BY_COMPONENT) - names)
+    stops_early = all(value is None or np.isscalar(value) for value in others)
+    chosen, parts = list[dict[str, Any]](), list[SearchResult]()
+    for component in range(1, total + 1):
+        count = component if stops_early else total
+        filled = ([*chosen, *[own] * (count - len(chosen))] for own in settings)
+        parts.append(scoring([for_components(estimator, own, data) for own in filled], component))
+        chosen.append(settings[int(np.nanargmax(parts[-1].scores))])
+    columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns}
+    return SearchResult(
+        [own for part in parts for own in part.settings],
+        np.concatenate([part.scores for part in parts]),
+        {"component": np.arange(1, total + 1).repeat(len(settings))} | columns,
+        None if parts[0].fold_scores is None else np.vstack([p.fold_scores for p in parts]),  # type: ignore[misc]
+        metric=parts[0].metric,
+    )
+
+
+def refitted(estimator: Any, result: SearchResult, data: Dataset) -> SearchResult:
+    """With the best candidate that `fit` accepts: a batch lets τ = 0 pass on wide data."""
+    scores, refusals = result.scores.copy(), list[ValueError]()
+    components = result.columns.get("component", np.ones(len(scores)))
+    eligible = np.flatnonzero((components == components.max()) & ~np.isnan(scores))
+    for best in eligible[np.argsort(-scores[eligible], kind="stable")].tolist():
+        try:
+            model = fit_to(configured(estimator, result.settings[best]), data)
+        except ValueError as refusal:
+            scores[best] = np.nan
+            refusals.append(refusal)
+            continue
+        if refusals:
+            warn(f"{len(refusals)} better candidate(s) could not be fitted. {refusals[0]}")
+        return replace(result, scores=scores, best=best, model=model)
+    raise refusals[0]

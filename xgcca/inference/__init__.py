@@ -2,6 +2,7 @@
 
 from xgcca.inference.bootstrap_result import BootstrapResult
 from xgcca.inference.bootstrapping import bootstrap
+from xgcca.inference.evaluation import EvaluationResult, evaluate
 from xgcca.inference.intervals import Estimate
 from xgcca.inference.permutation import PermutationResult, permutation_test
 from xgcca.inference.stability import StabilityResult, stability_selection
@@ -10,10 +11,12 @@ from xgcca.inference.tuning import MultiblockSearch, tune
 __all__ = [
     "BootstrapResult",
     "Estimate",
+    "EvaluationResult",
     "MultiblockSearch",
     "PermutationResult",
     "StabilityResult",
     "bootstrap",
+    "evaluate",
     "permutation_test",
     "stability_selection",
     "tune",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xgcca.core.estimator import Fit
 from xgcca.inference import MultiblockSearch
-from xgcca.inference.tuning import Verdict
+from xgcca.inference.search_result import SearchResult
 from xgcca.inputs.dataset import BlockSchema, Imputer, Origin, Repair, Schema
 from xgcca.linear import GCCA, MGCCA, RGCCA
 from xgcca.linear.gcca import CarrollSolution
@@ -17,7 +17,7 @@ from xgcca.ngcano import NGCANO, Quadratic, Smoothness, Validation, WeightDecay
 from xgcca.ngcano.networks import Module
 from xgcca.ngcano.solution import NetworkSolution
 from xgcca.prediction import MultiblockClassifier, MultiblockRegressor
-from xgcca.prediction.base import Pipeline
+from xgcca.prediction.base import PredictorFit
 from xgcca.prediction.heads import Head
 from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
@@ -210,7 +210,7 @@ RECORDS = {
         path="list:T number",
         linear="flag",
     ),
-    "predictor": _record(Pipeline, model="estimator", head="head"),
+    "predictor": _record(PredictorFit, model="estimator", head="head"),
     "head": _record(
         Head,
         units="[D]",
@@ -220,15 +220,18 @@ RECORDS = {
         classes="optional labels",
         is_vector="flag",
         estimator="value",
+        n_rows="optional number",
+        seen="optional [_,_]",
     ),
     "search": _record(
-        Verdict,
+        SearchResult,
         settings="list:T value",
         scores="[T]",
         columns="mapping labels:T",
         fold_scores="optional [T,_]",
         best="number",
         model="estimator",
+        metric="text",
     ),
     "WeightDecay": _record(WeightDecay, rho="value"),
     "Smoothness": _record(Smoothness, rho="value", order="value"),

@@ -30,6 +30,8 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "search": {"metric": "score"},
+    "head": {"seen": None, "n_rows": None},
     "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},
     "repair": {"covariates": None},
     "schema": {"within": False, "covariates": None},

@@ -46,6 +46,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+def is_in_a_file(value: Any) -> bool:
+    """An HDF5 object, or a view of a memory map."""
+    return _is_hdf5(value) or (isinstance(value, np.ndarray) and _named_map(value) is not None)
+
+
 def _is_hdf5(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("h5py"), "HLObject", ()))
 

@@ -33,6 +33,7 @@ from xgcca_backends import (
 )
 from xgcca_backends.compressed import SparseColumns, SparseFile, scratch_array
 from xgcca_backends.device import is_sparse_matrix
+from xgcca_backends.portable import Portable, is_in_a_file
 from xgcca_backends.sources import by_rows
 from xgcca_backends.sparse import moved
 
@@ -133,6 +134,13 @@ def take_backed(annotated: Any, rows: Array) -> Any:
     values = select_rows(sparse_source(cells) if hasattr(cells, "format") else cells, rows)
     values = values.on_disk if isinstance(values, SelectedRows) else values
     return type(annotated)(values, obs=annotated.obs.iloc[rows], var=annotated.var)
+
+
+def for_workers(block: Any) -> Any:
+    """A block in a file as `Portable`. joblib shares one in memory better itself."""
+    is_lazy = isinstance(block, _Derived | SparseFile | SparseColumns)
+    is_backed = getattr(block, "isbacked", None) is True
+    return Portable(block) if is_lazy or is_backed or is_in_a_file(block) else block
 
 
 def count_gaps(source: Source) -> Array:

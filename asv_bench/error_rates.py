@@ -4,80 +4,35 @@ Every case simulates `runs` studies from fixed seeds, and returns the rates that
 """
 
 import argparse
+import time
 import warnings
+from fnmatch import fnmatch
 from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 import xgcca
+from asv_bench import studies
+from asv_bench.studies import changed, confounded, independent, repeated, study, with_response
 from xgcca import GCCA, MGCCA, NGCANO, RGCCA
 
 ALPHA = 0.05
 
 
-def patterns(shape, strengths):
-    """(factors, *shape): factor h loads on the h-th third of every mode, or on 20 entries."""
-    result = np.zeros((len(strengths), *shape))
-    for h, strength in enumerate(strengths):
-        spans = [min(max(size // 3, 1), 20) for size in shape]
-        result[(h, *(slice(h * span, (h + 1) * span) for span in spans))] = strength
-    return result
-
-
-def study(seed, n, shapes, strengths, repeats=1):
-    """Blocks that share one factor for each strength, and groups if subjects are repeated."""
-    rng = np.random.default_rng(seed)
-    factors = rng.standard_normal((n, len(strengths)))
-    shapes = [np.atleast_1d(shape) for shape in shapes]
-    blocks = [
-        np.tensordot(factors, patterns(shape, strengths), 1) + rng.standard_normal((n, *shape))
-        for shape in shapes
-    ]
-    if repeats == 1:
-        return blocks, None
-    groups = np.arange(n).repeat(repeats)
-    return [b[groups] + 0.1 * rng.standard_normal(b[groups].shape) for b in blocks], groups
-
-
-def rejections(model, n, shapes, strengths, runs, repeats=1, use_groups=True):
-    """How often the permutation test rejects each component. 19 permutations give 5% exactly."""
-    pvalues = []
+def _results(function, model, design, runs, **options):
     for seed in range(runs):
-        blocks, groups = study(seed, n, shapes, strengths, repeats)
-        result = xgcca.permutation_test(
-            model,
-            blocks,
-            n_permutations=19,
-            groups=groups if use_groups else None,
-            random_state=seed,
-            progress=False,
-        )
-        pvalues.append(result.pvalues)
-    rates = np.mean(np.array(pvalues) <= ALPHA, axis=0)
+        data = design(np.random.default_rng([seed, 2**31]))
+        yield function(model, **data, **options, random_state=seed, progress=False)
+
+
+def rejections(model, design, runs, count=99):
+    """How often the permutation test rejects each component."""
+    tests = _results(xgcca.permutation_test, model, design, runs, n_permutations=count)
+    rates = np.mean([test.pvalues <= ALPHA for test in tests], axis=0)
     return {f"component {h + 1}": rate for h, rate in enumerate(rates)}
 
 
-def unrelated_response(runs):
-    """How often a response of noise is linked to four blocks that agree with each other."""
-    pvalues = []
-    for seed in range(runs):
-        blocks, y = (
-            study(seed, 50, [3] * 4, [3])[0],
-            np.random.default_rng([seed, 1]).normal(size=50),
-        )
-        options = {"n_permutations": 19, "random_state": seed, "progress": False}
-        pvalues.append(xgcca.permutation_test(RGCCA(), blocks, y, **options).pvalues[0])
-    return {"component 1": np.mean(np.array(pvalues) <= ALPHA)}
-
-
-def _bootstraps(model, n, shapes, strengths, runs, repeats=1, use_groups=True):
-    for seed in range(runs):
-        blocks, groups = study(seed, n, shapes, strengths, repeats)
-        groups = groups if use_groups else None
-        yield xgcca.bootstrap(
-            model, blocks, n_resamples=100, groups=groups, random_state=seed, progress=False
-        )
+_bootstraps = partial(_results, xgcca.bootstrap, n_resamples=100)
 
 
 def _estimates(result, quantity):
@@ -85,13 +40,13 @@ def _estimates(result, quantity):
     return [mode for block in own for mode in block] if quantity == "factors" else own
 
 
-def coverage(model, n, shapes, strengths, runs, quantities, **grouping):
-    """How often 95% intervals hold the value that the model takes on 500 times as many subjects."""
-    many = min(500 * n, 8_000_000 // sum(map(np.prod, shapes)))
-    population = study(2**32, many, shapes, strengths, grouping.get("repeats", 1))[0]
-    truth = xgcca.bootstrap(model, population, n_resamples=2, random_state=0, progress=False)
+def coverage(model, design, population, runs, quantities=("weights", "loadings")):
+    """How often 95% intervals hold the value that the model takes on a very large study."""
+    truth = xgcca.bootstrap(
+        model, **population(np.random.default_rng(0)), n_resamples=2, random_state=0, progress=False
+    )
     hits = {quantity: [] for quantity in (*quantities, "correlations")}
-    for result in _bootstraps(model, n, shapes, strengths, runs, **grouping):
+    for result in _bootstraps(model, design, runs):
         for quantity in quantities:
             pairs = zip(_estimates(result, quantity), _estimates(truth, quantity), strict=True)
             for own, true in pairs:
@@ -104,88 +59,143 @@ def coverage(model, n, shapes, strengths, runs, quantities, **grouping):
     return {quantity: np.mean(values) for quantity, values in hits.items()}
 
 
-def discoveries(model, n, shapes, strengths, runs, quantity="weights", **grouping):
-    """Among the first block's variables, in component 1: the false discovery rate, and power."""
-    is_true = patterns(np.atleast_1d(shapes[0]), strengths)[:1].any(axis=0)
-    shares, powers = [], []
-    for result in _bootstraps(model, n, shapes, strengths, runs, **grouping):
-        found = getattr(result, quantity)[0].adjusted_pvalues[..., 0] <= ALPHA
-        shares.append(np.sum(found & ~is_true) / max(found.sum(), 1))
-        powers.append(np.sum(found & is_true) / max(is_true.sum(), 1))
-    return {"false discovery rate": np.mean(shares)} | (
-        {"power": np.mean(powers)} if strengths else {}
-    )
+def diluted_coverage(n, width, runs):
+    """The same for the weights of 20 true variables among many, which are all 1 / √20."""
+    hits = []
+    for result in _bootstraps(RGCCA(), independent(n, [width, 60], [1]), runs):
+        own = result.weights[0]
+        value = np.sign(own.estimate[:20].sum()) / 20**0.5
+        hits.append((own.lower[:20] <= value) & (value <= own.upper[:20]))
+    return {"true variables' weights": np.mean(hits)}
+
+
+def discoveries(model, design, n_true, runs):
+    """Among the first block's weights, in component 1: the false discovery rate, and power."""
+    found = [r.weights[0].adjusted_pvalues[:, 0] <= ALPHA for r in _bootstraps(model, design, runs)]
+    found = np.array(found)
+    rate = np.mean(found[:, n_true:].sum(axis=1) / found.sum(axis=1).clip(1))
+    return {"false discovery rate": rate} | ({"power": found[:, :n_true].mean()} if n_true else {})
+
+
+def close_pairs(strengths, runs):
+    results = _bootstraps(RGCCA(2), independent(200, [9, 9], strengths), runs)
+    return {"reported": np.mean([bool(result.close_components) for result in results])}
 
 
 def leak(runs, use_groups=True):
     """Cross-validated accuracy for a random label on each of 30 subjects, measured four times."""
-    accuracies = []
-    for seed in range(runs):
-        blocks, groups = study(seed, 30, [40, 30], [], repeats=4)
-        y = np.random.default_rng(seed).permutation(np.arange(30) % 2)[groups]
-        search = xgcca.tune(
-            xgcca.MultiblockClassifier(RGCCA()),
-            blocks,
-            {"tau": [1.0]},
-            y,
-            groups=groups if use_groups else None,
-            random_state=seed,
-            progress=False,
-        )
-        accuracies.append(search.best_score_)
-    return {"accuracy": np.mean(accuracies)}
+
+    def design(rng):
+        blocks, groups = study(rng, 30, [40, 30], [], repeats=4)
+        y = rng.permutation(np.arange(30) % 2)[groups]
+        return {"blocks": blocks, "y": y, "groups": groups if use_groups else None}
+
+    def tune(model, blocks, y, **options):
+        return xgcca.tune(model, blocks, {"tau": [1.0]}, y, **options).best_score_
+
+    return {
+        "accuracy": np.mean([*_results(tune, xgcca.MultiblockClassifier(RGCCA()), design, runs)])
+    }
 
 
-_SPARSE = RGCCA(sparsity=0.4, n_init=1)
+def _test(model, design, runs, count=99):
+    return partial(rejections, model, design, count=count), runs
+
+
+def _cover(model, family, n, *arguments, runs, wrap=lambda design: design, **options):
+    many = min(500 * n, 4_000_000 // sum(map(np.prod, arguments[0])))
+    design, population = wrap(family(n, *arguments)), family(many, *arguments)
+    return partial(coverage, model, design, population, **options), runs
+
+
+def _false(model, design, runs, n_true=0):
+    return partial(discoveries, model, design, n_true), runs
+
+
+_SPARSE = partial(RGCCA, n_init=1)
 _NETWORK = partial(NGCANO, hidden=3, penalty=1e-2, tol=1e-4)
 _TENSORS = [(6, 3), (6, 6)]
-_BOTH = ("weights", "loadings")
+_SITES = [6, 12, 42]
+_FAMILIES = [6, 12, 24]
+_LOADINGS = {"quantities": ["loadings"]}
+_ungrouped = partial(changed, groups=None)
 
 CASES = {
-    "noise-gcca": (partial(rejections, GCCA(2), 50, [8, 8, 8], []), 2000),
-    "noise-rgcca": (partial(rejections, RGCCA(tau=0.5), 50, [200, 100], []), 1000),
-    "noise-sparse": (partial(rejections, _SPARSE, 50, [30, 30], []), 1000),
-    "noise-mgcca": (partial(rejections, MGCCA(n_init=1), 50, _TENSORS, []), 1000),
-    "noise-ngcano": (partial(rejections, _NETWORK(1), 60, [3, 3], []), 400),
-    "noise-response": (unrelated_response, 2000),
-    "noise-groups": (partial(rejections, GCCA(1), 25, [4, 4], [], repeats=3), 2000),
-    "noise-groups-ignored": (
-        partial(rejections, GCCA(1), 25, [4, 4], [], repeats=3, use_groups=False),
-        200,
+    "noise-gcca": _test(GCCA(2), independent(50, [8, 8, 8]), 600),
+    "noise-rgcca": _test(RGCCA(tau=0.5), independent(50, [200, 100]), 400),
+    "noise-sparse": _test(_SPARSE(sparsity=0.4), independent(50, [30, 30]), 200, 39),
+    "noise-mgcca": _test(MGCCA(n_init=1), independent(50, _TENSORS), 200, 39),
+    "noise-ngcano": _test(_NETWORK(1), independent(60, [3, 3]), 200, 19),
+    "noise-response": _test(RGCCA(), with_response(independent(50, [3] * 4, [3])), 600),
+    "noise-counts": _test(RGCCA(), studies.counts(), 600),
+    "noise-gaps": _test(RGCCA(missing="mask"), studies.shared_gaps, 600),
+    "noise-batches": _test(RGCCA(), studies.two_batches, 600),
+    "noise-scales": _test(RGCCA(), studies.row_scales, 600),
+    "noise-spreads": _test(RGCCA(), studies.in_classes([15, 60], 20, spreads=[2, 1]), 600),
+    "noise-groups": _test(GCCA(1), repeated(25, [4, 4]), 600),
+    "noise-groups-ignored": _test(GCCA(1), _ungrouped(repeated(25, [4, 4])), 100),
+    "noise-covariates": _test(GCCA(1), confounded(independent(50, [8, 8])), 600),
+    "noise-covariates-wide": _test(RGCCA(tau=0.5), confounded(independent(50, [200, 100])), 400),
+    "noise-covariates-response": _test(
+        RGCCA(), confounded(with_response(independent(50, [8, 8], [2]))), 600
     ),
-    "later-gcca": (partial(rejections, GCCA(3), 50, [8, 8, 8], [2]), 2000),
-    "later-rgcca": (partial(rejections, RGCCA(3, tau=0.5), 50, [200, 100], [1]), 600),
-    "later-sparse": (partial(rejections, RGCCA(3, sparsity=0.6, n_init=1), 50, [30, 30], [1]), 500),
-    "later-mgcca": (partial(rejections, MGCCA(3, n_init=1), 50, _TENSORS, [2]), 500),
-    "later-ngcano": (partial(rejections, _NETWORK(3), 60, [6, 6], [2]), 600),
-    "cover-cca": (partial(coverage, RGCCA(tau=0), 200, [6, 6], [1], quantities=_BOTH), 1000),
-    "cover-rgcca": (partial(coverage, RGCCA(2), 200, [9, 9], [1.5, 0.8], quantities=_BOTH), 500),
-    "cover-gcca": (partial(coverage, GCCA(1), 200, [6, 6, 6], [1], quantities=["loadings"]), 500),
-    "cover-sparse": (
-        partial(coverage, RGCCA(n_nonzero=5, n_init=1), 100, [15, 15], [1], quantities=_BOTH),
-        400,
+    "noise-covariates-ngcano": _test(_NETWORK(1), confounded(independent(50, [3, 3])), 200, 19),
+    "noise-sites": _test(GCCA(1), studies.in_sites(_SITES, [6, 6]), 600),
+    "noise-sites-covariate": _test(GCCA(1), studies.in_sites(_SITES, [6, 6], (), True), 600),
+    "noise-subjects": _test(GCCA(1), studies.in_subjects(20, [6, 6]), 600),
+    "noise-families": _test(GCCA(1), studies.families(_FAMILIES, [5, 5]), 600),
+    "noise-families-covariates": _test(GCCA(1), studies.families(_FAMILIES, [5, 5], (), 4), 600),
+    "noise-series": _test(GCCA(1), studies.series, 600),
+    "noise-series-ignored": _test(GCCA(1), changed(studies.series, exchange="auto"), 100),
+    "later-gcca": _test(GCCA(3), independent(50, [8, 8, 8], [2]), 400),
+    "later-rgcca": _test(RGCCA(2, tau=0.5), independent(50, [200, 100], [1]), 300),
+    "later-sparse": _test(_SPARSE(2, sparsity=0.6), independent(50, [30, 30], [1]), 200, 39),
+    "later-mgcca": _test(MGCCA(2, n_init=1), independent(50, _TENSORS, [2]), 200, 39),
+    "later-ngcano": _test(_NETWORK(2), independent(60, [6, 6], [2]), 200, 19),
+    "later-weights": _test(
+        _SPARSE(2, deflation="weights", n_nonzero=3), studies.dense_factors(100, [8, 8]), 200, 39
     ),
-    "cover-sparse-tied": (partial(coverage, _SPARSE, 100, [15, 15], [1], quantities=_BOTH), 400),
-    "cover-mgcca": (
-        partial(coverage, MGCCA(n_init=1), 150, _TENSORS, [1], quantities=["factors", *_BOTH]),
-        300,
+    "later-superblock": _test(RGCCA(2, superblock=True), independent(50, [6] * 3, [2]), 200, 39),
+    "later-columns": _test(GCCA(3), studies.dense_factors(200, [1] * 12, 2), 200),
+    "later-covariates": _test(GCCA(2), confounded(independent(50, [8, 8], [2])), 600),
+    "later-covariates-response": _test(
+        RGCCA(2), confounded(with_response(independent(50, [9, 9], [2]), 1)), 300
     ),
-    "cover-ngcano": (
-        partial(coverage, _NETWORK(1), 200, [3, 3], [2], quantities=["loadings"]),
-        100,
+    "power-gcca": _test(GCCA(1), independent(100, [6, 6], [0.6]), 400, 199),
+    "power-rgcca": _test(RGCCA(tau=0.5), independent(50, [200, 100], [0.5]), 300, 199),
+    "power-second": _test(RGCCA(2), independent(100, [9, 9], [1.5, 0.55]), 300, 199),
+    "power-counts": _test(RGCCA(), studies.counts([0.7]), 400, 199),
+    "power-classes": _test(RGCCA(), studies.in_classes([15, 45], 30, 0.5), 400, 199),
+    "cover-cca": _cover(RGCCA(tau=0), independent, 200, [6, 6], [1], runs=300),
+    "cover-rgcca": _cover(RGCCA(2), independent, 200, [9, 9], [1.5, 0.8], runs=200),
+    "cover-gcca": _cover(GCCA(1), independent, 200, [6, 6, 6], [1], runs=200, **_LOADINGS),
+    "cover-sparse": _cover(_SPARSE(n_nonzero=5), independent, 100, [15, 15], [1], runs=200),
+    "cover-sparse-tied": _cover(_SPARSE(sparsity=0.4), independent, 100, [15, 15], [1], runs=200),
+    "cover-mgcca": _cover(
+        MGCCA(n_init=1),
+        independent,
+        150,
+        _TENSORS,
+        [1],
+        runs=100,
+        quantities=["factors", "weights", "loadings"],
     ),
-    "cover-wide": (partial(coverage, RGCCA(), 60, [200, 100], [1], quantities=_BOTH), 200),
-    "cover-groups": (partial(coverage, RGCCA(), 60, [6, 6], [1], quantities=_BOTH, repeats=3), 500),
-    "cover-groups-ignored": (
-        partial(coverage, RGCCA(), 60, [6, 6], [1], quantities=_BOTH, repeats=3, use_groups=False),
-        100,
-    ),
-    "false-small": (partial(discoveries, RGCCA(), 100, [3, 3], []), 1000),
-    "false-sparse": (partial(discoveries, _SPARSE, 50, [50, 50], []), 300),
-    "false-wide": (partial(discoveries, RGCCA(), 40, [300, 100], []), 150),
-    "true-small": (partial(discoveries, RGCCA(), 100, [12, 12], [0.7]), 500),
-    "true-sparse": (partial(discoveries, RGCCA(sparsity=0.6, n_init=1), 100, [30, 30], [1]), 300),
-    "true-wide": (partial(discoveries, RGCCA(), 60, [200, 100], [1]), 200),
+    "cover-ngcano": _cover(_NETWORK(1), independent, 200, [3, 3], [2], runs=30, **_LOADINGS),
+    "cover-wide": _cover(RGCCA(), independent, 60, [200, 100], [1], runs=60),
+    "cover-diluted": (partial(diluted_coverage, 100, 1500), 20),
+    "cover-groups": _cover(RGCCA(), repeated, 60, [6, 6], [1], runs=200),
+    "cover-groups-ignored": _cover(RGCCA(), repeated, 60, [6, 6], [1], runs=60, wrap=_ungrouped),
+    "cover-covariates": _cover(RGCCA(), independent, 50, [6, 6], [1.5], runs=200, wrap=confounded),
+    "cover-subjects": _cover(RGCCA(), studies.in_subjects, 40, [6, 6], [1], runs=200),
+    "false-small": _false(RGCCA(), independent(100, [3, 3]), 300),
+    "false-sparse": _false(_SPARSE(sparsity=0.4), independent(50, [50, 50]), 60),
+    "false-wide": _false(RGCCA(), independent(40, [300, 100]), 60),
+    "false-covariates": _false(RGCCA(), confounded(independent(50, [6, 6])), 200),
+    "true-small": _false(RGCCA(), independent(100, [12, 12], [0.7]), 200, 4),
+    "true-sparse": _false(_SPARSE(sparsity=0.6), independent(100, [30, 30], [1]), 100, 10),
+    "true-wide": _false(RGCCA(), independent(60, [200, 100], [1]), 60, 20),
+    "close-equal": (partial(close_pairs, [1, 1]), 100),
+    "close-apart": (partial(close_pairs, [1.5, 0.7]), 100),
     "leak": (leak, 100),
     "leak-groups-ignored": (partial(leak, use_groups=False), 20),
 }
@@ -193,13 +203,16 @@ CASES = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    # A study of pure noise that converges slowly is counted as it is.
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    for name in parser.parse_args().cases or CASES:
-        simulate, runs = CASES[name]
-        rates = ", ".join(f"{key} {rate:.3f}" for key, rate in simulate(runs=runs).items())
-        print(f"{name} ({runs} runs): {rates}", flush=True)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="or a pattern: " + " ".join(CASES))
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of runs")
+    arguments = parser.parse_args()
+    # A study that converges slowly, or whose components are close, is counted as it is.
+    warnings.simplefilter("ignore", UserWarning)
+    for name, (simulate, runs) in CASES.items():
+        if any(fnmatch(name, pattern) for pattern in arguments.cases or ["*"]):
+            runs, start = max(round(runs * arguments.scale), 1), time.process_time()
+            rates = ", ".join(f"{key} {rate:.3f}" for key, rate in simulate(runs=runs).items())
+            print(f"{name} ({runs} runs, {time.process_time() - start:.0f} s): {rates}", flush=True)
 
 
 if __name__ == "__main__":

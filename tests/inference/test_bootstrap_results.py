@@ -6,14 +6,12 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import false_discovery_control
 
 import xgcca
 from asv_bench.error_rates import study
 from xgcca import GCCA, MGCCA, NGCANO, RGCCA, bootstrap
 from xgcca.datasets import make_linear, make_multiway
 from xgcca.inference.draws import Resampler
-from xgcca.inference.intervals import adjusted
 from xgcca.inference.matching import match_factors
 
 BLOCKS = make_linear(80, (5, 4)).blocks
@@ -61,9 +59,12 @@ def test_the_standard_error_of_a_plain_correlation_has_its_closed_form():
     assert_allclose(result.correlations.standard_error[0, 0, 1], 0.75 / 2000**0.5, rtol=0.12)
 
 
-def test_the_adjustment_is_benjamini_and_hochberg_s():
-    pvalues = np.random.default_rng(0).random((3, 40)) ** 3
-    assert_allclose(adjusted(pvalues), false_discovery_control(pvalues, axis=1))
+def test_the_adjustment_is_benjamini_and_hochberg_s_within_a_component():
+    blocks = study(0, 100, [12, 12], [1.5, 1])[0]
+    weights = bootstrap(RGCCA(2), blocks, n_resamples=99, random_state=0).weights[0]
+    own, adjusted = (np.sort(p, axis=0)[8:] for p in (weights.pvalues, weights.adjusted_pvalues))
+    scaled = own * 12 / np.arange(9, 13)[:, None]
+    assert_allclose(adjusted, np.minimum.accumulate(scaled[::-1])[::-1])
 
 
 @pytest.mark.parametrize("model", [RGCCA(), GCCA(1), NGCANO(1, hidden=2, penalty=0.01)], ids=repr)
@@ -217,9 +218,14 @@ def test_the_model_is_left_as_it_was(run):
         ({"random_state": "seed"}, "random_state"),
         ({"groups": np.arange(80) % 2}, "only 2 groups"),
         ({"groups": np.arange(79)}, "79"),
-        ({"n_resamples": 10**12, "keep_draws": True}, "keep_draws=False"),
+        ({"n_resamples": 10**9}, "at most 1000000"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         bootstrap(RGCCA(), BLOCKS, **options)
+
+
+def test_draws_that_would_not_fit_in_memory_are_refused_at_once():
+    with pytest.raises(ValueError, match="keep_draws=False"):
+        bootstrap(RGCCA(), study(0, 10, [10**5, 2], [])[0], n_resamples=10**6, keep_draws=True)

@@ -4,13 +4,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from asv_bench.error_rates import study
 from xgcca import GCCA, NGCANO, RGCCA, MultiblockClassifier, permutation_test
-from xgcca.inference.draws import Shuffler
+from xgcca.inference.shuffling import Shuffler
+from xgcca.prediction.outcome import read_for
 
 BLOCKS = study(0, 60, [6, 6, 6], [2])[0]
 
 
 def orders(model, blocks, count, y=None, groups=None, exchange="auto"):
-    return Shuffler.of(model._read(blocks, y, None, groups), 0, exchange).draw(range(count))
+    """(count, moved blocks, n)."""
+    shuffler = Shuffler.of(read_for(model, blocks, y, None, groups), 0, exchange)
+    return shuffler.row_orders(range(count))
 
 
 @pytest.mark.parametrize(
@@ -20,13 +23,14 @@ def test_a_permutation_equals_a_separate_fit_on_the_same_rows(model, statistic):
     result = permutation_test(model, BLOCKS, n_permutations=4, random_state=0)
     firsts = np.append(result.statistics[0], result.null_statistics[:, 0])
     for first, order in zip(firsts, orders(model, BLOCKS, 5), strict=True):
-        alone = model.fit([block[rows] for block, rows in zip(BLOCKS, order, strict=True)])
+        alone = model.fit([BLOCKS[0], BLOCKS[1][order[0]], BLOCKS[2][order[1]]])
         assert_allclose(first, getattr(alone, statistic)[0], rtol=1e-5)
 
 
 def test_pvalues_are_never_zero_and_never_fall():
     result = permutation_test(RGCCA(4), BLOCKS, n_permutations=49, random_state=0)
-    own = (1 + np.sum(result.null_statistics >= result.statistics, axis=0)) / 50
+    nulls = np.array([result.null_statistics, result.flipped_statistics])
+    own = (1 + np.sum(nulls >= result.statistics, axis=1).max(axis=0)) / 50
     assert result.pvalues[0] == 1 / 50
     assert_allclose(result.pvalues, np.maximum.accumulate(own))
     assert_array_equal(result.table().pvalue, result.pvalues)
@@ -42,8 +46,8 @@ def test_networks_find_a_dependence_that_no_correlation_shows():
 def test_whole_groups_change_places_only_with_groups_of_their_size():
     groups = np.random.default_rng(0).permutation(np.arange(24).repeat([2, 3] * 12))
     drawn = orders(GCCA(), BLOCKS, 30, groups=groups)
-    assert_array_equal(drawn[0], np.tile(np.arange(60), (3, 1)))
-    assert len({order.tobytes() for order in drawn[1:, 1:].reshape(-1, 60)}) == 58
+    assert_array_equal(drawn[0], np.tile(np.arange(60), (2, 1)))
+    assert len({order.tobytes() for order in drawn[1:].reshape(-1, 60)}) == 58
     for order in drawn[:, 1]:
         assert_array_equal(np.sort(order), np.arange(60))
         for group in range(24):

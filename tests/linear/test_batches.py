@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import xgcca
-from xgcca.solvers.linear.permutation import criteria as permutations
+from xgcca.linear import permuted
+from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca_backends import to_host
 
 MATRICES = {"small": (40, (5, 8, 4)), "tall": (9000, (6, 5, 4)), "wide": (30, (4000, 60, 5))}
@@ -95,6 +96,11 @@ def test_candidates_equal_separate_fits(model, layout, grid):
             assert_allclose(scores[j][c], expected, atol=1e-4 * np.abs(expected).max())
 
 
+def permuted_statistics(model, blocks, orders):
+    statistics = clone(model).fit(blocks)._permuted_statistics(model._read(blocks))
+    return to_host(statistics.of(Rearrangement.of_orders(orders)))
+
+
 @pytest.mark.parametrize(("model", "layout"), CASES)
 def test_permuted_members_equal_fits_on_permuted_rows(model, layout, backend):
     rng = np.random.default_rng(2)
@@ -104,25 +110,25 @@ def test_permuted_members_equal_fits_on_permuted_rows(model, layout, backend):
     for order in orders[1:].reshape(-1, n):
         swapped = rng.choice(n, 3, replace=False)
         order[swapped] = np.roll(swapped, 1)
-    data = model._read([backend.asarray(block) for block in blocks])
-    statistics = to_host(model._permuted_statistics(data)(backend.asarray(orders)))
+    moved = [backend.asarray(block) for block in blocks]
+    statistics = permuted_statistics(model, moved, backend.asarray(orders))
     name = "eigenvalues_" if isinstance(model, xgcca.GCCA) else "criterion_"
     for own, order in zip(statistics, orders, strict=True):
         alone = clone(model).fit([block[rows] for block, rows in zip(blocks, order, strict=True)])
         assert_allclose(own[0], getattr(alone, name)[0], rtol=1e-6)
-    if name == "criterion_":
+    if name == "criterion_" and model.deflation == "scores" and not model.superblock:
         assert_allclose(statistics[0], clone(model).fit(blocks).criterion_, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("reduce", "superblock"), [(True, False), (False, False), (False, True)])
 def test_permutations_of_tensors_reach_the_local_optima_of_fits(reduce, superblock, monkeypatch):
     """A test is valid only if null statistics are searched for as hard as the observed one."""
-    monkeypatch.setattr(permutations, "_is_worth_reducing", lambda _: reduce)
+    monkeypatch.setattr(permuted, "_is_tall", lambda *_: reduce)
     rng = np.random.default_rng(4)
     blocks = list(rng.standard_normal((3, 80, 5, 4)))
     orders = np.array([[rng.permutation(80) for _ in blocks] for _ in range(12)])
     model = xgcca.MGCCA(superblock=superblock, n_init=4, tol=1e-12)
-    statistics = model._permuted_statistics(model._read(blocks))(orders)[:, 0]
+    statistics = permuted_statistics(model, blocks, orders)[:, 0]
     shuffled = [[b[rows] for b, rows in zip(blocks, order, strict=True)] for order in orders]
     assert_allclose(statistics, [clone(model).fit(b).criterion_[0] for b in shuffled], rtol=1e-6)
 
@@ -138,7 +144,7 @@ def test_later_components_of_permutations_are_the_same_when_reduced(model, monke
     blocks = planted(np.random.default_rng(3), 60, (7, 5))
 
     def null_statistics(reduce):
-        monkeypatch.setattr(permutations, "_is_worth_reducing", lambda _: reduce)
+        monkeypatch.setattr(permuted, "_is_tall", lambda *_: reduce)
         test = xgcca.permutation_test(model, blocks, n_permutations=9, random_state=0)
         return test.null_statistics
 

@@ -98,26 +98,21 @@ def test_a_draw_that_loses_a_category_is_counted():
     assert np.isfinite(replicates.scores(data)).all()
 
 
-def test_permuted_statistics_are_those_of_permuted_blocks(backend):
-    blocks, rng = with_absent_rows(curved(60), 0.1), np.random.default_rng(0)
-    orders = np.array([[np.arange(60)] * 3, [rng.permutation(60) for _ in blocks]])
+def test_permuted_statistics_do_not_depend_on_the_batch(backend):
+    blocks = [backend.asarray(block) for block in with_absent_rows(curved(60), 0.1)]
     model = xgcca.NGCANO(hidden=[3, (), 2], penalty=3e-3, missing="mask", tol=1e-3)
-    function = model._permuted_statistics(model._read([backend.asarray(b) for b in blocks]))
-    together = to_host(function(backend.asarray(orders)))
-    assert together.shape == (2, 2)
-    assert (together[0] > together[1]).all()
-    np.testing.assert_allclose(
-        to_host(function(backend.asarray(orders[1:]))), together[1:], atol=1e-6
+    together, alone = (
+        xgcca.permutation_test(model, blocks, n_permutations=1, random_state=0, batch_size=size)
+        for size in (2, 1)
     )
+    assert (together.statistics > together.null_statistics).all()
+    np.testing.assert_allclose(alone.null_statistics, together.null_statistics, atol=1e-6)
 
 
 def test_both_traits_of_a_survey_are_significant():
     blocks = items(300, (4, 4, 5, 5, 4, 4))
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(300), (20, 6, 1)), axis=2)
-    orders[0] = np.arange(300)
-    model = xgcca.NGCANO()
-    statistics = model._permuted_statistics(model._read(blocks))(orders)
-    assert (statistics[0] > statistics[1:]).all()
+    test = xgcca.permutation_test(xgcca.NGCANO(), blocks, n_permutations=19, random_state=0)
+    assert (test.pvalues == 0.05).all()
 
 
 def test_permutation_p_values_are_valid_after_a_true_component():
@@ -126,11 +121,9 @@ def test_permutation_p_values_are_valid_after_a_true_component():
         rng = np.random.default_rng(seed)
         factor = rng.standard_normal((80, 1))
         blocks = [factor * [1, -1, 0.5] + rng.standard_normal((80, 3)) for _ in range(3)]
-        orders = rng.permuted(np.tile(np.arange(80), (20, 3, 1)), axis=2)
-        orders[0] = np.arange(80)
         model = xgcca.NGCANO(hidden=3, tol=1e-3)
-        statistics = model._permuted_statistics(model._read(blocks))(orders)
-        p_values.append((statistics >= statistics[0]).mean(axis=0))
+        test = xgcca.permutation_test(model, blocks, n_permutations=19, random_state=seed)
+        p_values.append(test.pvalues)
     first, second = np.transpose(p_values)
     assert (first == 0.05).all()
     assert 0.3 < second.mean() < 0.8

@@ -4,14 +4,14 @@ They use an estimator's public attributes, and `Model` for all else. They never 
 members, and ask what it can do, not which class it is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from xgcca.core.estimator import Fit, MultiblockEstimator
-from xgcca.core.replicates import Replicates
+from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.inputs import Dataset, Schema, labelling
 from xgcca.inputs.assembly import Options
 from xgcca.inputs.dataset import Origin
@@ -102,14 +102,18 @@ class Model:
         fits: Replicates = self.estimator._refit_candidates(data, row_weights, list(candidates))
         return fits
 
-    def permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
-        """A function from row orders (B, blocks, n) to the stepwise statistics (B, H).
+    def permuted_statistics(self, data: Dataset) -> PermutedStatistics:
+        """Of the fit on `data`: a function from `Rearrangement`s to stepwise statistics (B, H).
 
         Statistic h is the agreement that a refit reaches after the observed components before h
-        are removed and each block's rows are put in its order. Larger is stronger; the identity
-        order gives the observed values. Work that the orders share is done here, once.
+        are removed and each block's rows are rearranged. Larger is stronger; the identity gives
+        the observed values. Work that the rearrangements share is done here, once.
         """
         return self.estimator._permuted_statistics(data)  # type: ignore[no-any-return]
+
+    def nonnegative_modes(self, data: Dataset) -> list[dict[int, bool]]:
+        """Per block and mode, whether the weights cannot be negative. It may be empty."""
+        return list(getattr(self.estimator, "_nonnegative_modes", lambda _: [])(data))
 
     def member_bytes(self, data: Dataset) -> int:
         """About the working memory of one member of `refit`."""

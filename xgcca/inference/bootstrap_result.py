@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from xgcca.core.protocol import Model
 from xgcca.core.tables import mode_labels, objects, table_of, variable_labels
-from xgcca.inference.intervals import Estimate
+from xgcca.inference.intervals import Estimate, columns_of, mapped
 from xgcca.inputs.settings import block_names
 from xgcca_backends import Array
 
@@ -37,6 +38,9 @@ class BootstrapResult:
     component_pvalues : per block, (H,)
         Against "this block's scores do not agree with those of the blocks linked to it". None of
         the block's variables has a smaller p-value.
+    close_components : list of pairs
+        Significant components, counted from 1, that are too close in strength to tell apart. The
+        data fix the plane of such a pair, but not its two axes.
     n_degenerate : int
         Draws in which a column became constant, a class was lost or a block ran out of rank.
     n_unconverged : int
@@ -56,6 +60,7 @@ class BootstrapResult:
     correlations: Estimate = field(repr=False)
     n_resamples: int
     level: float
+    close_components: list[tuple[int, int]]
     n_degenerate: int
     n_unconverged: int
     seed: int
@@ -63,30 +68,34 @@ class BootstrapResult:
     _shared: list[Array | None] = field(repr=False)
     _curve_inputs: list[Array] | None = field(repr=False)
 
+    @property
+    def _fitted(self) -> Model:
+        return Model(self.model)
+
     @cached_property
     def weights(self) -> Any:
-        return self._labelled("weights", self.model._by_variable)
+        return self._labelled("weights", self._fitted.by_variable)
 
     @cached_property
     def loadings(self) -> Any:
-        return self._labelled("loadings", self.model._by_variable)
+        return self._labelled("loadings", self._fitted.by_variable)
 
     @cached_property
     def explained_variance(self) -> Any:
-        return self._labelled("explained_variance", lambda _, values: self.model._plain(values))
+        return self._labelled("explained_variance", lambda _, values: self._fitted.plain(values))
 
     @cached_property
     def curves(self) -> Any:
-        return self._labelled("curves", lambda _, values: self.model._plain(values))
+        return self._labelled("curves", lambda _, values: self._fitted.plain(values))
 
     @cached_property
     def curve_inputs(self) -> Any:
         self._require("curves")
-        return self.model._per_block(self._curve_inputs)
+        return self._fitted.per_block(self._curve_inputs)
 
     @cached_property
     def component_pvalues(self) -> Any:
-        return self.model._per_block(self._shared)
+        return self._fitted.per_block(self._shared)
 
     @cached_property
     def factors(self) -> Any:
@@ -94,20 +103,22 @@ class BootstrapResult:
         modes: list[list[Estimate]] = [[] for _ in self._shared]
         for (name, block), estimate in self._estimates.items():
             if name.startswith("factors"):
-                modes[block].append(estimate._map(partial(self._by_mode, block, len(modes[block]))))
-        return self.model._per_block(
-            [self.model._per_mode(block, own) if own else None for block, own in enumerate(modes)]
+                modes[block].append(
+                    mapped(partial(self._by_mode, block, len(modes[block])), estimate)
+                )
+        return self._fitted.per_block(
+            [self._fitted.per_mode(block, own) if own else None for block, own in enumerate(modes)]
         )
 
     def _by_mode(self, block: int, mode: int, values: Array) -> Any:
         terms = values.reshape(len(values), -1, values.shape[-1])
-        return self.model._by_mode(block, mode, terms.mT.reshape(len(terms), -1), terms.shape[1])
+        return self._fitted.by_mode(block, mode, terms.mT.reshape(len(terms), -1), terms.shape[1])
 
     def _labelled(self, name: str, label: Callable[[int, Array], Any]) -> Any:
         self._require(name)
         blocks = range(len(self._shared))
-        return self.model._per_block(
-            [self._estimates[name, j]._map(partial(label, j)) for j in blocks]
+        return self._fitted.per_block(
+            [mapped(partial(label, j), self._estimates[name, j]) for j in blocks]
         )
 
     @property
@@ -120,14 +131,15 @@ class BootstrapResult:
         if name not in self.quantities:
             raise error(f"This bootstrap has no {name!r}. It has {self.quantities}.")
 
-    def table(self, quantity: str | None = None, library: str = "pandas") -> Any:
+    def table(self, quantity: str | None = None, library: str | None = None) -> Any:
         """One row for each number.
 
         Parameters
         ----------
         quantity : str, optional
             One of `quantities`. By default, all of them.
-        library : "pandas", "polars" or "pyarrow", default="pandas"
+        library : "pandas", "polars", "pyarrow" or "dict", optional
+            By default the first of these that is installed.
 
         Returns
         -------
@@ -146,20 +158,20 @@ class BootstrapResult:
         return table_of([blank | part for part in self._parts(wanted)], library)
 
     def _parts(self, wanted: list[str]) -> Iterator[dict[str, Any]]:
-        names = block_names(self.model._schema, superblock=True)
+        names = block_names(self._fitted.schema, superblock=True)
         for (name, block), estimate in self._estimates.items():
             if (quantity := name.rstrip("_0123456789")) in wanted:
                 labels = self._labels(name, block, estimate.estimate.shape)
-                yield _part(quantity, objects(names)[[block]], labels, estimate._map(np.ravel))
+                yield _part(quantity, objects(names)[[block]], labels, mapped(np.ravel, estimate))
         if "correlations" in wanted:
             component, first, second = np.nonzero(np.triu(~np.isnan(self.correlations.estimate), 1))
             labels = {"variable": objects(names)[second], "component": component + 1}
-            pairs = self.correlations._map(lambda values: values[component, first, second])
+            pairs = mapped(lambda values: values[component, first, second], self.correlations)
             if len(component):
                 yield _part("correlations", objects(names)[first], labels, pairs)
 
     def _labels(self, name: str, block: int, shape: tuple[int, ...]) -> dict[str, Any]:
-        schema, count, size = self.model._schema, shape[-1], int(np.prod(shape))
+        schema, count, size = self._fitted.schema, shape[-1], int(np.prod(shape))
         labels: dict[str, Any] = {"component": np.arange(size) % count + 1}
         variables: Sequence[Any] = [None]
         if name.startswith("factors"):
@@ -177,6 +189,6 @@ class BootstrapResult:
 
 def _part(quantity: str, block: Array, labels: dict[str, Any], values: Estimate) -> dict[str, Any]:
     numbers = {
-        _SINGULAR.get(k, k): np.nan if v is None else v for k, v in values._columns().items()
+        _SINGULAR.get(k, k): np.nan if v is None else v for k, v in columns_of(values).items()
     }
     return {"quantity": objects([quantity]), "block": block} | labels | numbers

@@ -7,24 +7,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xgcca.core.checks import number_within, seed_of, whole_number
+from xgcca.core.protocol import Model
 from xgcca.core.replicates import Replicates
-from xgcca.core.variates import VariatesEstimator
-from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.batches import MOST_DRAWS, DrawResults, Schedule
 from xgcca.inference.bootstrap_result import BootstrapResult
 from xgcca.inference.draws import Resampler
 from xgcca.inference.intervals import (
     Estimate,
     Sampling,
+    allowing_for_dilution,
     fisher,
+    mapped,
     shared_pvalues,
     summarise,
     summarise_correlations,
 )
-from xgcca.inference.matching import match_components, match_factors, unit_scores
+from xgcca.inference.matching import are_turned, match_components, match_factors, unit_scores
 from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import Dataset
-from xgcca.ngcano import NGCANO
-from xgcca.ngcano.resampling import curve_inputs
+from xgcca.inputs.messages import warn
 from xgcca.solvers.core.agreement import block_correlations
 from xgcca_backends import HOST, Array, namespace, require_memory, to_host
 
@@ -32,6 +33,8 @@ Quantities: TypeAlias = dict[tuple[str, int], Array]
 """By name and block: (B, H, R, p), where R counts the terms of a factor and is otherwise 1."""
 
 _UNTESTED = ("explained_variance", "curves")
+# The share of draws past which a component is doubtful, or two are mixed.
+_RARE = 0.05
 
 
 def bootstrap(
@@ -61,14 +64,16 @@ def bootstrap(
     model : GCCA, RGCCA, MGCCA, NGCANO, or a classifier or regressor around one
         Fitted or not. Only its settings are used, and it is not changed.
     blocks : list, dict or Blocks
-        Blocks of shape (n, ...).
+        Blocks of shape (n, ...). Every draw adjusts for their covariates and `within` afresh.
     y : array-like of shape (n,) or (n, q), optional
         As for the model's `fit`.
     n_resamples : int, default=1000
+        At most 1,000,000.
     level : float, default=0.95
         Of the confidence intervals.
-    groups : array-like of shape (n,), optional
-        Rows with the same label are drawn together.
+    groups : array-like of shape (n,) or (n, levels), optional
+        Rows with the same label are drawn together. Several columns are nested levels, outermost
+        first: families are drawn within a few sites, and many small outer groups are drawn whole.
     stratify : bool, default=True
         If the response holds classes, draw within each.
     sample_weight : array-like of shape (n,), optional
@@ -98,49 +103,69 @@ def bootstrap(
     >>> bool(result.correlations.lower[0, 0, 1] > 0)
     True
     """
-    if (count := whole_number(n_resamples, "n_resamples")) < 2:
+    if (count := whole_number(n_resamples, "n_resamples", MOST_DRAWS)) < 2:
         raise ValueError("n_resamples must be at least 2 for the draws to have a spread.")
     if number_within(level, "level", 0, 1) in (0, 1):
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level}.")
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
-    data, model = read_data(model, blocks, y, sample_weight, groups), private_copy(model)
+    data = read_data(model, blocks, y, sample_weight, groups)
     resampler = Resampler.of(data, seed, stratify)
-    model._fit_dataset(data)
+    fitted = Model(private_copy(model)).fit(data)
     with data.backend.activate():
-        observed = _observe(model, data, data.backend.asarray(resampler.weights), keep_draws)
-        inputs = curve_inputs(data) if isinstance(model, NGCANO) else None
+        estimates = fitted.estimates(data)
+        curve_inputs = estimates.pop("curve_inputs", None)
+        observed = _observe(fitted, estimates, data, resampler.weights, keep_draws)
+    size, remedy = 80 * observed.correlations.size, "Lower n_resamples."
     if keep_draws:
-        size = 16 * count * sum(map(prod, observed.shapes.values()))
-        require_memory(size, HOST, f"Keeping {count} draws", "Use keep_draws=False.")
-    tally = resample(model, data, resampler, count, schedule, observed.tally, "bootstrap")
+        size, remedy = size + 16 * sum(map(prod, observed.shapes.values())), "Use keep_draws=False."
+    require_memory(count * size, HOST, f"Keeping the results of {count} draws", remedy)
+    tally = resample(
+        fitted.estimator, data, resampler, count, schedule, observed.tally, "bootstrap"
+    )
     sampling = Sampling(count, resampler.n_units, resampler.degrees_of_freedom, level)
-    shared = _shared(model, tally)
+    shared = _shared(fitted, tally)
     inside, outside, held_out = (tally.each[key] for key in ("inside", "outside", "held_out"))
     correlations = summarise_correlations(
         observed.correlations, inside, outside, held_out, sampling
     )
     return BootstrapResult(
-        model=model,
+        model=fitted.estimator,
         correlations=replace(correlations, draws=inside if keep_draws else None),
         n_resamples=count,
         level=level,
+        close_components=_close_components(tally.sums["turned"] / count, shared),
         n_degenerate=int(tally.sums["degenerate"]),
         n_unconverged=int(tally.sums["unconverged"]),
         seed=seed,
         _estimates={key: observed.summary(key, tally, sampling, shared) for key in observed.values},
         _shared=shared,
-        _curve_inputs=inputs,
+        _curve_inputs=curve_inputs,
     )
 
 
-def _shared(model: Any, tally: DrawResults) -> list[Array | None]:
+def _shared(model: Model, tally: DrawResults) -> list[Array | None]:
     """Per block, each component's p-value. One block alone has nothing to be tested against."""
-    counts = [scores.shape[1] for scores in model._solution.scores]
-    if len(model._schema.blocks) == 1:
+    counts = [scores.shape[1] for scores in model.training_scores]
+    if len(model.schema.blocks) == 1:
         return [None] * len(counts)
-    pvalues = shared_pvalues(tally.each["held_out"], to_host(model._links()))
+    pvalues = shared_pvalues(tally.each["held_out"], model.links())
     superblock = np.minimum(2 * pvalues.min(axis=1), 1)
     return [own[:count] for own, count in zip([*pvalues.T, superblock], counts, strict=False)]
+
+
+def _close_components(turned: Array, shared: list[Array | None]) -> list[tuple[int, int]]:
+    """From the share of draws (H, H) that mix each pair. Components of noise always mix."""
+    is_real = np.zeros(len(turned), bool)
+    for pvalues in shared:
+        is_real[: None if pvalues is None else len(pvalues)] |= pvalues is None or pvalues <= _RARE
+    is_close = np.triu((turned > _RARE) & is_real & is_real[:, None], 1)
+    pairs = [(int(first) + 1, int(second) + 1) for first, second in np.argwhere(is_close)]
+    if pairs:
+        warn(
+            f"Components {', '.join(f'{h} and {k}' for h, k in pairs)} are too close to tell "
+            "apart: resampling turns one into the other. Read each pair together, as a plane."
+        )
+    return pairs
 
 
 def _quantities(estimates: dict[str, list[Array | None]]) -> Quantities:
@@ -169,13 +194,14 @@ class _Observed:
     values: Quantities
     shapes: dict[tuple[str, int], tuple[int, ...]]
     correlations: Array
+    nonnegative: set[tuple[str, int]]
     common_sign: bool
     keep_draws: bool
 
     def tally(self, fits: Replicates, data: Dataset, weights: Array) -> DrawResults:
         xp, scores = data.backend.xp, fits.scores(data)
         drawn = list(map(unit_scores, scores, self.block_weights))
-        matches = match_components(self.scores, drawn, self.common_sign)
+        matches, mixtures = match_components(self.scores, drawn, self.common_sign)
         left_out = xp.where(weights > 0, 0.0, self.weights)
         own = scores[: len(data.sources)]
         inside, outside = to_host(
@@ -187,7 +213,7 @@ class _Observed:
             # Matching looks at every row, so a test on the rows left out must do without it.
             "held_out": np.where(inside < 0, -outside, outside),
         }
-        tally, sums = DrawResults(dict(each), {}), {}
+        tally, sums = DrawResults(dict(each), {"turned": are_turned(mixtures).sum(axis=0)}), {}
         for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
             sums[key] = _sums(values - self.values[key])
             if key[0] == "loadings":
@@ -207,7 +233,7 @@ class _Observed:
             if keys := [key for key in result if key[0].startswith("factors") and key[1] == block]:
                 factors = match_factors([self.values[k] for k in keys], [result[k] for k in keys])
                 result.update(zip(keys, factors, strict=True))
-        return result
+        return result | {key: xp.abs(result[key]) for key in self.nonnegative & result.keys()}
 
     def summary(
         self,
@@ -223,25 +249,33 @@ class _Observed:
             # On Fisher's scale, a correlation's spread does not fall as it grows.
             z = summarise(fisher(values), tally.sums["fisher", block], sampling, floor)
             result = replace(result, pvalues=z.pvalues, adjusted_pvalues=z.adjusted_pvalues)
+        elif name not in _UNTESTED:
+            result = allowing_for_dilution(result, sampling)
         # Weights and factors are bounded too, where every draw has length 1.
         squares = values * (2 * result.mean - values) + tally.sums[key][1] / sampling.n_draws
-        if name in ("loadings", "explained_variance") or np.allclose(squares.sum(axis=-1), 1):
-            least = 0 if name == "explained_variance" else -1
-            result = replace(
-                result,
-                lower=np.minimum(result.lower.clip(least), values),
-                upper=np.maximum(result.upper.clip(None, 1), values),
-            )
-        result = result._map(lambda array: array.T.reshape(self.shapes[key]))
+        is_unit = name in ("loadings", "explained_variance") or np.allclose(squares.sum(axis=-1), 1)
+        most = 1 if is_unit else np.inf
+        least = 0 if name == "explained_variance" or key in self.nonnegative else -most
+        result = replace(
+            result,
+            lower=np.minimum(result.lower.clip(least), values),
+            upper=np.maximum(result.upper.clip(None, most), values),
+        )
+        result = mapped(lambda array: array.T.reshape(self.shapes[key]), result)
         if not self.keep_draws:
             return result
         draws = tally.each.pop(key).transpose(0, 3, 2, 1)
         return replace(result, draws=draws.reshape(len(draws), *self.shapes[key]))
 
 
-def _observe(model: Any, data: Dataset, weights: Array, keep_draws: bool) -> _Observed:
-    fit = model._refit(data, weights[None, :])
-    scores, estimates = [own[0, ...] for own in fit.scores(data)], fit.estimates()
+def _observe(
+    model: Model,
+    estimates: dict[str, list[Any]],
+    data: Dataset,
+    row_weights: Array,
+    keep_draws: bool,
+) -> _Observed:
+    weights, scores = data.backend.asarray(row_weights), model.training_scores
     present = [*(data.present or [None] * len(data.sources)), None][: len(scores)]
     block_weights = [weights if has is None else weights * has for has in present]
     values = _quantities(estimates)
@@ -252,9 +286,15 @@ def _observe(model: Any, data: Dataset, weights: Array, keep_draws: bool) -> _Ob
         values,
         {(name, block): tuple(estimates[name][block].shape[1:]) for name, block in values},
         to_host(block_correlations(scores[: len(data.sources)], weights, data.present)),
-        isinstance(model, VariatesEstimator),
+        _nonnegative(model.nonnegative_modes(data)),
+        model.has_variates,
         keep_draws,
     )
+
+
+def _nonnegative(modes: list[dict[int, bool]]) -> set[tuple[str, int]]:
+    factors = {(f"factors_{m + 1}", j) for j, own in enumerate(modes) for m in own if own[m]}
+    return factors | {("weights", j) for j, own in enumerate(modes) if all(own.values())}
 
 
 def _sums(deviations: Array) -> Array:

@@ -1,28 +1,15 @@
-"""Random draws, made on the host. Draw i depends on the seed and on i, and on nothing else."""
+"""Bootstrap draws, made on the host. Draw i depends on the seed and on i, and on nothing else."""
 
 from dataclasses import dataclass
-from math import lgamma, log
 from typing import Self
 
 import numpy as np
 
+from xgcca.inference.exchanges import codes, exchange_rules
+from xgcca.inference.shuffling import Shuffler as Shuffler
 from xgcca.inputs import Dataset
-from xgcca.inputs.categories import n_nominal_levels
-from xgcca.prediction.base import response_values, row_weights
-from xgcca_backends import Array, to_host
-
-# With fewer arrangements than this, no p-value can fall to 0.05.
-_LEAST_ARRANGEMENTS = 20
-
-
-def class_codes(data: Dataset) -> Array | None:
-    """(n,), −1 where it is unknown, if the response is one nominal column."""
-    if data.schema.response is None:
-        return None
-    schema = data.schema.blocks[data.schema.response]
-    if schema.shape != (1,) or not n_nominal_levels(schema, 0):
-        return None
-    return np.nan_to_num(response_values(data, data.schema.response)[:, 0], nan=-1).astype(np.intp)
+from xgcca.prediction.outcome import class_codes, row_weights
+from xgcca_backends import Array
 
 
 @dataclass(frozen=True)
@@ -41,18 +28,19 @@ class Resampler:
     def of(cls, data: Dataset, seed: int, stratify: bool) -> Self:
         weights = row_weights(data)
         counted = weights > 0
-        labels = np.arange(data.n_rows) if data.groups is None else data.groups
+        labels, outer = _units_and_strata(data)
         _, examples, units = np.unique(labels[counted], return_index=True, return_inverse=True)
-        strata = np.zeros(len(examples), np.intp)
+        strata = outer[counted][examples]
         if stratify and (classes := class_codes(data)) is not None:
-            strata = classes[counted][examples]
+            own = classes[counted][examples]
             # Groups that mix classes form a stratum of their own.
-            strata[units[classes[counted] != strata[units]]] = -2
+            own[units[classes[counted] != own[units]]] = -2
+            strata = codes(strata, own + 2)
         order = np.argsort(strata, kind="stable")
         _, firsts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
         if len(order) - len(sizes) < 2:
-            noun = "rows" if data.groups is None else "groups"
-            within = f" in {len(sizes)} classes" if len(sizes) > 1 else ""
+            noun = "rows" if len(order) == counted.sum() else "groups"
+            within = f" in {len(sizes)} classes or outer groups" if len(sizes) > 1 else ""
             raise ValueError(f"There are only {len(order)} {noun}{within}: too few to resample.")
         unit_of_row = np.zeros(data.n_rows, np.intp)
         unit_of_row[counted] = np.argsort(order)[units]
@@ -76,86 +64,19 @@ class Resampler:
         return np.take(counts, self.unit_of_row, axis=1) * self.weights
 
 
-@dataclass(frozen=True)
-class Shuffler:
-    """Reorders the rows of all blocks but one. Draw 0 is the observed order.
+def _units_and_strata(data: Dataset) -> tuple[Array, Array]:
+    """Codes (n,) of what is drawn, and of what it is drawn within.
 
-    With a response, the other blocks move as one: they may well agree among themselves. A row only
-    takes the place of one that is present in the same blocks, so that their overlap stays the same.
+    A few large groups, such as sites, are taken as given. Many small ones, such as subjects, are
+    a sample, and so are any that the response is constant in.
     """
-
-    seed: int
-    order_of_block: Array
-    """Which of a draw's orders each block takes. Order 0 leaves the rows in place."""
-    exchange: str
-    pools: Array
-    """For each unit, the pool within which it moves."""
-    unit_of_row: Array
-    place: Array
-    """Each row's position in its unit."""
-
-    @classmethod
-    def of(cls, data: Dataset, seed: int, exchange: str) -> Self:
-        masks = [to_host(has) > 0 for has in data.present or () if has is not None]
-        patterns = _codes(np.transpose(masks)) if masks else np.zeros(data.n_rows, np.intp)
-        units, place, groups = np.arange(data.n_rows), np.zeros(data.n_rows, np.intp), data.groups
-        orders = np.arange(len(data.sources))
-        if data.schema.response is not None:
-            orders = np.where(orders == data.schema.response, 0, 1)
-        if groups is None:
-            if exchange != "auto":
-                raise ValueError(f"exchange={exchange!r} needs groups.")
-            return cls(seed, orders, "rows", patterns, units, place)
-        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-        if exchange == "auto":
-            exchange = "within" if _response_repeats(data, members) else "whole"
-        if exchange == "within":
-            pools = _codes(np.column_stack([groups, patterns]))
-        else:
-            kinds: dict[bytes, int] = {}
-            pools = np.array([kinds.setdefault(patterns[m].tobytes(), len(kinds)) for m in members])
-            place[np.concatenate(members)] = np.concatenate([np.arange(len(m)) for m in members])
-            units = groups
-        _refuse_few_arrangements(pools, orders.max(), exchange)
-        return cls(seed, orders, exchange, pools, units, place)
-
-    def draw(self, draws: range) -> Array:
-        """Row orders (S, blocks, n)."""
-        n_units = len(self.pools)
-        keys = np.tile(np.arange(n_units) / n_units, (len(draws), self.order_of_block.max() + 1, 1))
-        for member, draw in enumerate(draws):
-            if draw:
-                np.random.default_rng([self.seed, draw]).random(out=keys[member, 1:])
-        slots = np.argsort(np.argsort(self.pools, kind="stable"))
-        replacements = np.argsort(self.pools + keys, axis=-1)[..., slots]
-        by_unit, sizes = np.argsort(self.unit_of_row, kind="stable"), np.bincount(self.unit_of_row)
-        starts = np.cumsum(sizes) - sizes
-        orders = np.take(by_unit, starts[replacements[..., self.unit_of_row]] + self.place)
-        return np.take(orders, self.order_of_block, axis=1)
-
-
-def _codes(rows: Array) -> Array:
-    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
-
-
-def _response_repeats(data: Dataset, members: list[Array]) -> bool:
-    """Whether the response is a design, such as two arms, that all groups of a size repeat."""
-    if data.schema.response is None:
-        return False
-    values = response_values(data, data.schema.response)
-    sizes = {len(rows) for rows in members}
-    return len({values[rows].tobytes() for rows in members}) == len(sizes) < len(members)
-
-
-def _refuse_few_arrangements(pools: Array, n_orders: int, exchange: str) -> None:
-    logarithm = sum(lgamma(size + 1) for size in np.bincount(pools)) * n_orders
-    if n_orders and logarithm < log(_LEAST_ARRANGEMENTS):
-        advice = {
-            "whole": "Only groups of the same size can change places. If the rows of a group are "
-            'exchangeable, as those of one site may be, use exchange="within".',
-            "within": 'If the groups are independent subjects, use exchange="whole".',
-        }
-        raise ValueError(
-            f"These groups allow only {round(np.exp(logarithm))} arrangement(s), too few for a "
-            f"test. {advice[exchange]}"
-        )
+    if data.nesting is not None:
+        columns, rules = list(data.nesting.T), exchange_rules(data, "auto")
+    else:
+        columns = [np.arange(data.n_rows)]
+        columns, rules = (columns if data.within is None else [data.within, *columns]), ("rows",)
+    levels = [codes(np.zeros(data.n_rows, np.intp), *columns[:k]) for k in range(len(columns) + 1)]
+    for outer, level, inner, rule in zip(levels, levels[1:], levels[2:], rules, strict=False):
+        if rule == "whole" or (level.max() + 1) ** 2 > inner.max() + 1:
+            return level, outer
+    return levels[-1], levels[-2]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
+from scipy.stats import false_discovery_control
 
 from xgcca_backends import Array, namespace
 
@@ -47,13 +48,14 @@ class Estimate:
     adjusted_pvalues: Any = None
     draws: Any = None
 
-    def _columns(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "draws"}
 
-    def _map(self, function: Callable[[Array], Any]) -> "Estimate":
-        return replace(
-            self, **{k: function(v) for k, v in self._columns().items() if v is not None}
-        )
+def columns_of(estimate: Estimate) -> dict[str, Any]:
+    return {f.name: getattr(estimate, f.name) for f in fields(estimate) if f.name != "draws"}
+
+
+def mapped(function: Callable[[Array], Any], estimate: Estimate) -> Estimate:
+    known = {name: own for name, own in columns_of(estimate).items() if own is not None}
+    return replace(estimate, **{name: function(own) for name, own in known.items()})
 
 
 class Sampling(NamedTuple):
@@ -102,18 +104,32 @@ def summarise(estimate: Array, sums: Array, sampling: Sampling, shared: Array | 
     with np.errstate(divide="ignore", invalid="ignore"):
         own = 2 * stdtr(sampling.freedom, -np.where(size > 0, size / error, 0.0))
     floor = shared.reshape(-1, *[1] * (estimate.ndim - 1))
+    adjusted = false_discovery_control(own, axis=-1)
     return replace(
-        result, pvalues=np.maximum(own, floor), adjusted_pvalues=np.maximum(adjusted(own), floor)
+        result, pvalues=np.maximum(own, floor), adjusted_pvalues=np.maximum(adjusted, floor)
     )
 
 
-def adjusted(pvalues: Array) -> Array:
-    """Benjamini and Hochberg's adjustment along the last axis."""
-    order, count = np.argsort(-pvalues, axis=-1), pvalues.shape[-1]
-    scaled = np.take_along_axis(pvalues, order, axis=-1) * count / np.arange(count, 0, -1)
-    result = np.empty_like(pvalues)
-    np.put_along_axis(result, order, np.minimum.accumulate(scaled, axis=-1), axis=-1)
-    return result
+def allowing_for_dilution(weights: Estimate, sampling: Sampling) -> Estimate:
+    """Intervals (..., p) that also reach the size that the weights would have without noise.
+
+    Weights have a fixed length, of which noise takes a share 1 − c², so the true ones are larger
+    by 1 / c. A draw has twice the noise, and is shorter along the estimate by a factor k, where
+    c² = 2 − 1 / k². Sparse weights leave the noise out, and keep their intervals.
+    """
+    estimate, error = weights.estimate, weights.standard_error
+    squares = np.vecdot(estimate, estimate)[..., None]
+    is_dense = np.all((estimate != 0) | (error == 0), axis=-1, keepdims=True) & (squares > 0)
+    k = np.vecdot(weights.mean, estimate)[..., None] / np.where(is_dense, squares, 1.0)
+    k = np.where(is_dense, k, 1.0).clip(0.5**0.5, 1)
+    # Even a random direction has c² = 1 / p.
+    c = np.sqrt(np.maximum(2 - 1 / k**2, 1 / estimate.shape[-1]))
+    lower, upper = ((estimate + sign * sampling.reach * error / k) / c for sign in (-1, 1))
+    return replace(
+        weights,
+        lower=np.where(weights.lower < 0, np.minimum(weights.lower, lower), weights.lower),
+        upper=np.where(weights.upper > 0, np.maximum(weights.upper, upper), weights.upper),
+    )
 
 
 def share_not_positive(values: Array) -> Array:
@@ -158,7 +174,7 @@ def summarise_correlations(
     shift, spread = sampling.moments(_sums(np.nan_to_num(inside - estimate)))
     pairs = np.triu(~np.isnan(estimate), 1)
     corrected = np.zeros_like(pvalues)
-    corrected[pairs] = adjusted(pvalues[pairs])
+    corrected[pairs] = false_discovery_control(pvalues[pairs])
     result = Estimate(
         estimate,
         estimate + shift,
@@ -168,7 +184,7 @@ def summarise_correlations(
         pvalues,
         np.maximum(corrected + corrected.mT, pvalues),
     )
-    return result._map(lambda values: np.where(np.isnan(estimate), np.nan, values))
+    return mapped(lambda values: np.where(np.isnan(estimate), np.nan, values), result)
 
 
 def _sums(deviations: Array) -> Array:

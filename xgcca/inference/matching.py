@@ -29,10 +29,11 @@ def _unit(vectors: Array) -> Array:
 
 def match_components(
     observed: Sequence[Array], drawn: Sequence[Array], common_sign: bool
-) -> list[Array]:
+) -> tuple[list[Array], Array]:
     """A host match for each block, from `unit_scores` (H_j, n) and (B, H_j, n).
 
     All blocks share one order. They share the signs too if they approximate common variates.
+    With the matches come the matched draws' scores as combinations of the observed ones, (B, H, H).
     """
     xp, counts = namespace(observed[0]), [own.shape[0] for own in observed]
     products = [draws @ own.mT for own, draws in zip(observed, drawn, strict=True)]
@@ -41,13 +42,24 @@ def match_components(
     for block, part in enumerate(np.split(flat, np.cumsum(np.square(counts))[:-1], axis=1)):
         count = counts[block]
         similar[block, :, :count, :count] = np.nan_to_num(part).reshape(-1, count, count).mT
-    if common_sign:
-        similar[:] = similar.sum(axis=0)
+    guide = np.broadcast_to(similar.sum(axis=0), similar.shape) if common_sign else similar
     # A component can stand in only for one that the same blocks have.
     holders = np.sum(np.arange(max(counts))[:, None] < counts, axis=1)
-    order = _assigned(np.where(holders[:, None] == holders, np.abs(similar).sum(axis=0), -np.inf))
-    matches = np.where(similar < 0, -order, order)
-    return [match[:, :count, :count] for match, count in zip(matches, counts, strict=True)]
+    order = _assigned(np.where(holders[:, None] == holders, np.abs(guide).sum(axis=0), -np.inf))
+    matches = np.where(guide < 0, -order, order)
+    overlaps = sum(
+        np.pad(to_host(own @ own.mT), (0, max(counts) - own.shape[0])) for own in observed
+    )
+    mixtures = (matches @ similar.mT).sum(axis=0) @ np.linalg.pinv(np.nan_to_num(overlaps))
+    return [m[:, :count, :count] for m, count in zip(matches, counts, strict=True)], mixtures
+
+
+def are_turned(mixtures: Array) -> Array:
+    """(B, H, H): whether a draw turns two components more than halfway to an even mixture."""
+    own = np.abs(np.linalg.diagonal(mixtures))
+    return (
+        np.abs(mixtures * mixtures.mT) > np.tan(np.pi / 8) ** 2 * own[..., None] * own[:, None, :]
+    )
 
 
 def match_factors(observed: Sequence[Array], drawn: Sequence[Array]) -> list[Array]:

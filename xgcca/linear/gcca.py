@@ -1,6 +1,6 @@
 """Carroll's generalized canonical correlation analysis, in closed form."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from xgcca.core.block_weights import block_shares
 from xgcca.core.checks import as_list, number_within, one_of, whole_number
-from xgcca.core.replicates import Replicates
+from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
@@ -273,11 +273,14 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             xp.broadcast_to(degenerate, (members,)),
         )
 
-    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
-        plan = self._plan(data)
-        taus, gains, _ = plan.solve(plan.data.rows(), Observer()).result.shrinkage
-        weights = [w * gain for w, (gain,) in zip(plan.block_weights, gains, strict=True)]
-        return permuted.eigenvalues(plan.data, plan.scalings, taus, weights, plan.n_components)
+    def _permuted_statistics(self, data: Dataset) -> PermutedStatistics:
+        plan, taus = self._plan(data), self._solution.taus or ()
+        shares = [
+            share * (1 - tau if asked is None else 1)
+            for share, tau, (asked,) in zip(plan.block_weights, taus, plan.taus, strict=True)
+        ]
+        weights = [block.weights for block in self._solution.score_map.blocks]
+        return permuted.eigenvalues(plan.data, plan.scalings, taus, shares, weights)
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution

@@ -1,17 +1,17 @@
 """Regularized generalized canonical correlation analysis."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from xgcca.core.replicates import Replicates
+from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.inputs import Dataset, with_indicators
 from xgcca.inputs.categories import n_nominal_levels
 from xgcca.inputs.dataset import Missing
 from xgcca.linear import permuted, refits
 from xgcca.linear.methods import SECOND_IS_RESPONSE, method_settings
+from xgcca.linear.modes import real_modes
 from xgcca.linear.progress import progress
 from xgcca.linear.settings import Plan, plan
 from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, report_constants, solving
@@ -222,8 +222,16 @@ class RGCCA(LinearEstimator[LinearSolution]):
         plans = [candidate._plan(data)[1] for candidate in candidates]
         return refits.candidates(with_indicators(data), plans, row_weights)
 
-    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
-        return permuted.criteria(*self._plan(data))
+    def _permuted_statistics(self, data: Dataset) -> PermutedStatistics:
+        taus = [block.tau for block in self._solution.blocks]
+        return permuted.criteria(*self._plan(data), self._all_weights(), taus)
+
+    def _nonnegative_modes(self, data: Dataset) -> list[dict[int, bool]]:
+        plan = self._plan(data)[1]
+        return [
+            dict(zip(real_modes(block), (mode.nonnegative for mode in spec.modes), strict=True))
+            for block, spec in zip(plan.blocks, plan.problem.specs[0], strict=True)
+        ]
 
     def _links(self, data: Dataset | None = None) -> Any:
         if data is not None:

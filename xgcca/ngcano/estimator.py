@@ -1,12 +1,12 @@
 """The NGCANO estimator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from xgcca.core.replicates import Replicates
+from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset
 from xgcca.inputs.dataset import Missing
@@ -214,11 +214,15 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         terms = [candidate._terms(data) for candidate in candidates]
         return resampling.refit(data, candidates[0]._settings(data), row_weights[None, :], terms)
 
-    def _permuted_statistics(self, data: Dataset) -> Callable[[Array], Array]:
-        settings, terms = self._settings(data), self._terms(data)
-        solution = self._fit(data)
+    def _estimates(self, data: Dataset) -> dict[str, list[Array | None]]:
+        return resampling.estimates(data, self._solution)
+
+    def _permuted_statistics(self, data: Dataset) -> PermutedStatistics:
+        solution = self._solution
         variates = common_variates(solution.scores, data.present, solution.shares)
-        return resampling.permuted_statistics(data, settings, terms, variates)
+        return resampling.permuted_statistics(
+            data, self._settings(data), self._terms(data), variates
+        )
 
     def _member_bytes(self, data: Dataset) -> int:
         return resampling.refit_bytes(data, self._settings(data), self._terms(data))

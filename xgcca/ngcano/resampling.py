@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from xgcca.core.replicates import Replicates
+from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.inputs import BlockSchema, Dataset
 from xgcca.ngcano.architecture import Blueprint
 from xgcca.ngcano.fitting import Fits, fit_members
-from xgcca.ngcano.networks import evaluate, evaluate_blocks
+from xgcca.ngcano.networks import Module, evaluate, evaluate_blocks
 from xgcca.ngcano.penalties import Terms
 from xgcca.ngcano.preparation import (
     assemble,
@@ -21,11 +20,13 @@ from xgcca.ngcano.preparation import (
     training_rows,
 )
 from xgcca.ngcano.settings import Settings
+from xgcca.ngcano.solution import NetworkSolution
 from xgcca.ngcano.training import Batch, minimise
 from xgcca.solvers.core.batch import join_members, take_members
+from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.network.objective import Objective, solve_heads
 from xgcca.solvers.network.samples import Held, Piece, hold, matches
-from xgcca_backends import HOST, Array, require_memory, take_rows
+from xgcca_backends import HOST, Array, backend_of, require_memory, take_rows
 
 CURVE_POINTS = 21
 _PERMUTED_ITERATIONS = 20
@@ -57,7 +58,8 @@ def refit(
         )
 
     def estimates() -> dict[str, list[Array | None]]:
-        curves = gather(partial(_curves, curve_inputs(data)))
+        grids = curve_inputs(data)
+        curves = gather(lambda fits: _curves(grids, fits.modules, fits.batch.rows.total(backend)))
         return {"loadings": list(gather(lambda fits: fits.loadings)), "curves": list(curves)}
 
     converged = np.concatenate([fits.progress.converged for fits in parts])[order]
@@ -68,6 +70,16 @@ def refit(
         backend.asarray(converged),
         backend.asarray(np.broadcast_to(degenerate, n_members).copy()),
     )
+
+
+def estimates(data: Dataset, solution: NetworkSolution) -> dict[str, list[Array | None]]:
+    """Those of a finished fit, as a batch of one."""
+    grids, total = curve_inputs(data), own_rows(data).total(data.backend)
+    return {
+        "loadings": [own[None, ...] for own in solution.loadings],
+        "curves": list(_curves(grids, solution.modules, total)),
+        "curve_inputs": list(grids),
+    }
 
 
 def curve_inputs(data: Dataset) -> list[Array]:
@@ -81,15 +93,15 @@ def curve_inputs(data: Dataset) -> list[Array]:
     return grids
 
 
-def _curves(grids: Sequence[Array], fits: Fits) -> list[Array]:
+def _curves(grids: Sequence[Array], modules: Sequence[Module], total: Array) -> list[Array]:
     """(B, columns, points, H) per block: outputs along each column, with the others at their means.
 
     They are scaled for variates of unit variance, so that they do not depend on the rows' count.
     """
-    backend = fits.batch.layout.backend
-    scale = backend.xp.sqrt(fits.batch.rows.total(backend))[:, None, None]
+    backend = backend_of(total)
+    scale = backend.xp.sqrt(total)[:, None, None]
     curves = []
-    for grid, module in zip(grids, fits.modules, strict=True):
+    for grid, module in zip(grids, modules, strict=True):
         outputs = scale * evaluate(module, _Sweeps(grid), True, backend, "float64")
         curves.append(backend.xp.reshape(outputs, (outputs.shape[0], *grid.shape, -1)))
     return curves
@@ -110,7 +122,7 @@ class _Sweeps:
 
 def permuted_statistics(
     data: Dataset, settings: Settings, terms: Sequence[Terms], variates: Array
-) -> Callable[[Array], Array]:
+) -> PermutedStatistics:
     """Statistic h is the leading eigenvalue of one-output networks, trained from a fixed start.
 
     Each block's inputs first lose the linear combinations that best give the observed `variates`
@@ -132,13 +144,14 @@ def permuted_statistics(
     terms = [replace(t, form=None) if k in recoded else t for k, t in enumerate(terms)]
     rows = own_rows(data)
     blueprints = plan_modules(data, settings, rows, [terms])
+    is_linear = all(blueprint.is_linear for blueprint in blueprints)
     fixed = [replace(t, decay=t.decay + t.automatic / max(data.n_rows, 100)) for t in terms]
     batch = assemble(data, replace(settings, n_components=1), rows, blueprints, [fixed])
     piece = hold(batch.layout, batch.on_rows(slice(0, data.n_rows)).rows).piece
     deflated = [_deflated(piece, variates.mT[:h, :]) for h in range(settings.n_components)]
-    return lambda orders: xp.stack(
-        [_leading_eigenvalues(batch, inputs, backend.asarray(orders)) for inputs in deflated],
-        axis=1,
+    return PermutedStatistics(
+        lambda moves: xp.stack([_leading_eigenvalues(batch, x, moves) for x in deflated], axis=1),
+        is_linear and not recoded,
     )
 
 
@@ -184,23 +197,18 @@ def _deflated(piece: Piece, variates: Array) -> tuple[Array, ...]:
     return tuple(deflated)
 
 
-def _leading_eigenvalues(batch: Batch, inputs: Sequence[Array], orders: Array) -> Array:
+def _leading_eigenvalues(
+    batch: Batch, inputs: Sequence[Array], moves: Sequence[Rearrangement]
+) -> Array:
     layout, rows = batch.layout, batch.rows
-    backend, xp, count = layout.backend, layout.backend.xp, orders.shape[0]
-    orders = xp.take(orders, backend.asarray(batch.architecture.order), axis=1)
-
-    def shuffled(values: Array, index: Array) -> Array:
-        shape = (count, *values.shape[1:])
-        return xp.take_along_axis(
-            xp.broadcast_to(values, shape), xp.broadcast_to(index, shape), axis=-1
-        )
-
-    moved = tuple(
-        shuffled(values, orders[:, group.span, None, :])
-        for group, values in zip(layout.groups, inputs, strict=True)
-    )
-    present = None if rows.present is None else shuffled(rows.present, orders)
-    sample = Held(Piece(layout, moved, rows.weights, present), rows.total(backend))
+    backend, xp, count = layout.backend, layout.backend.xp, max(m.n_members for m in moves)
+    moves = [moves[block] for block in batch.architecture.order]
+    moved = []
+    for group, values in zip(layout.groups, inputs, strict=True):
+        parts = map(Rearrangement.apply, moves[group.span], xp.unstack(values, axis=1))
+        shape = (count, *values.shape[2:])
+        moved.append(xp.stack([xp.broadcast_to(part, shape) for part in parts], axis=1))
+    sample = Held(Piece(layout, tuple(moved), rows.weights, rows.present), rows.total(backend))
     problem = Objective(
         layout, batch.architecture.penalties(batch.decay, batch.forms), 1, sample, sample
     )

@@ -12,33 +12,12 @@ basis of that complement (Winkler et al., 2020), with no n × n matrix and no ro
 Shapes: B members, k vectors, n rows.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from xgcca.solvers.core.algebra import dot, join, norm, reciprocal, take_last
-from xgcca.solvers.core.batch import SHARED
+from xgcca.solvers.core.nuisance import by_row, label_sums
 from xgcca_backends import Array, namespace
-
-
-@dataclass(frozen=True)
-class Strata:
-    """A partition of the rows."""
-
-    of_row: Array
-    """(n,) codes."""
-    order: Array
-    """(n,): the rows, stratum by stratum."""
-    ends: Array
-    """Where each stratum ends in that order, after an initial 0."""
-
-    def totals(self, values: Array) -> Array:
-        """In each place of (..., n), the sum over its stratum."""
-        xp, last = namespace(values), values.ndim - 1
-        running = xp.cumulative_sum(
-            xp.take(values, self.order, axis=last), axis=last, include_initial=True
-        )
-        bounds = xp.take(running, self.ends, axis=last)
-        return xp.take(bounds[..., 1:] - bounds[..., :-1], self.of_row, axis=last)
 
 
 @dataclass(frozen=True)
@@ -53,16 +32,17 @@ class Flips:
     members: Array
     """(B, 2, n), as is `shares`."""
     shares: Array
-    strata: Strata | None = field(metadata=SHARED)
-    """None if there is only one."""
+    strata: Array
+    """(1, n) codes."""
+    n_strata: int
 
     def apply(self, values: Array) -> Array:
-        if self.strata is None:
-            return values * self.signs + (values @ self.members.mT) @ self.shares
         result = values * self.signs
+        if self.n_strata == 1:
+            return result + (values @ self.members.mT) @ self.shares
         for i in range(self.members.shape[1]):
-            totals = self.strata.totals(values * self.members[:, i : i + 1, :])
-            result += totals * self.shares[:, i : i + 1, :]
+            totals = label_sums(values * self.members[:, i : i + 1, :], self.strata, self.n_strata)
+            result += by_row(totals, self.strata) * self.shares[:, i : i + 1, :]
         return result
 
 
@@ -136,14 +116,15 @@ class Rearrangement:
             mirrors=join([self.mirrors, mirror], axis=1),
         )
 
-    def within_complement(self, basis: Array) -> Self:
-        """Nearly the same map, which takes the span of an orthonormal `basis` (k, n) to itself."""
+    def keeping(self, basis: Array) -> Self:
+        """The nearest map that also leaves each row of an orthonormal `basis` (k, n) in place."""
         xp, result = namespace(basis), self
         for index in range(basis.shape[0]):
             vector = basis[None, index : index + 1, :]
             # The mirror toward the farther of ± the vector disturbs its complement least.
             is_near = dot(result.apply(vector), vector) > 0
             result = result.sending(vector, xp.where(is_near, -vector, vector))
+            result = result.sending(vector, vector)
         return result
 
 

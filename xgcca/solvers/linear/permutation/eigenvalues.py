@@ -1,50 +1,83 @@
-"""GCCA's leading eigenvalue, step by step, after each block's rows are put in another order."""
+"""GCCA's leading eigenvalue, step by step, on rearranged rows.
 
-from collections.abc import Sequence
+At step h each block has lost its own first h scores. That would leave nothing of a block of rank h
+or less, such as one variable. Those blocks stay whole, and together lose only the h combinations of
+their columns that give the earlier variates. If all the blocks are such, the observed statistic is
+the fit's own eigenvalue, and the test is a parallel analysis.
+"""
 
-from xgcca.solvers.core.algebra import norm
-from xgcca.solvers.linear.carroll import leading_variates
-from xgcca.solvers.linear.permutation.orders import Order
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xgcca.solvers.core.algebra import dot, inverse_root, join, reciprocal, unit
+from xgcca.solvers.core.rearrangement import Rearrangement
+from xgcca.solvers.linear.data.operators import Deflatable
+from xgcca.solvers.linear.data.spectrum import spectrum
+from xgcca.solvers.linear.permutation.stepwise import Removed, in_coordinates, stepwise
 from xgcca.solvers.linear.updates.matrix import Whitened
-from xgcca_backends import Array, gram, namespace
+from xgcca_backends import Array, eigvalsh, gram, namespace, read
 
 
-def stepwise_bases(
-    blocks: list[Whitened], block_weights: Sequence[float], n_components: int
-) -> list[tuple[list[Array], list[Array]]]:
-    """For each component, the blocks without their own earlier scores, and their new scores."""
-    xp = namespace(blocks[0].tau)
-    steps = []
-    for _ in range(n_components):
-        bases = [block.basis.matrix() for block in blocks]
-        variate = leading_variates(bases, block_weights, 1)[1]
-        deflated, scores = [], []
-        for block in blocks:
-            coordinates = block.basis.project(variate)
-            # An exhausted block has only rounding error left, which must not become a score.
-            coordinates = xp.where(norm(coordinates) > 1e-10, coordinates, 0.0)
-            score = block.basis.combine(coordinates)
-            deflated.append(block.without_own_score(score, block.weights((coordinates,))))
-            scores.append(score)
-        steps.append((bases, scores))
-        blocks = deflated
-    return steps
+@dataclass(frozen=True)
+class _Step:
+    features: list[Array]
+    """(1, r, m): each block's whitened basis, times the root of its weight."""
+    combinations: Array | None
+    """(1, h, Σr): orthonormal rows, the combinations that the narrow blocks lose."""
+
+    def __call__(self, moves: Sequence[Rearrangement]) -> Array:
+        moved = [move.apply(own) for move, own in zip(moves, self.features, strict=True)]
+        features = join(moved, axis=1)
+        if self.combinations is not None:
+            features = features - self.combinations.mT @ (self.combinations @ features)
+        xp = namespace(features)
+        smaller = features if features.shape[1] > features.shape[2] else features.mT
+        # Ties between exhausted steps must not be decided by rounding.
+        return xp.round(eigvalsh(gram(smaller))[:, 0] * 1e12) / 1e12
 
 
 def permuted_eigenvalues(
-    steps: list[tuple[list[Array], list[Array]]], block_weights: Sequence[float], rows: Array
-) -> Array:
-    """(B, H): each step's leading eigenvalue, for row orders (B, blocks, n)."""
-    xp = namespace(rows)
-    orders = [Order(rows[:, j, :]) for j in range(rows.shape[1])]
-    values = []
-    for bases, scores in steps:
-        parts = zip(orders, bases, block_weights, strict=True)
-        features = xp.concat(
-            [order.apply(weight**0.5 * basis) for order, basis, weight in parts], axis=1
-        )
-        smaller = features if features.shape[1] > features.shape[2] else features.mT
-        values.append(xp.linalg.eigvalsh(gram(smaller))[:, -1])
-        orders = [order.keeping(score) for order, score in zip(orders, scores, strict=True)]
-    # Ties between exhausted steps must not be decided by rounding.
-    return xp.round(xp.stack(values, axis=1) * 1e12) / 1e12
+    operators: Sequence[Deflatable],
+    weights: list[Array],
+    taus: Sequence[float],
+    block_weights: Sequence[float],
+    is_tall: bool,
+) -> Callable[[Sequence[Rearrangement]], Array]:
+    """From the fit's `weights` (1, H, p)."""
+    backend = operators[0].backend
+    operators, bases = in_coordinates(operators) if is_tall else (operators, None)
+    first = blocks = [
+        Whitened.of(spectrum(operator, tau, unit_free=tau == 0), backend.full((1, 1, 1), tau))
+        for operator, tau in zip(operators, taus, strict=True)
+    ]
+    ranks = read(backend.xp.concat([block.spectrum.rank for block in blocks]))
+    scores = [operator.times(own) for operator, own in zip(operators, weights, strict=True)]
+    roots = [share**0.5 for share in block_weights]
+    steps, removed = [], list[Removed]()
+    for h in range(weights[0].shape[1]):
+        narrow = [j for j, rank in enumerate(ranks) if rank <= h]
+        if h:
+            blocks, latest = list(blocks), Removed()
+            for j in set(range(len(blocks))) - set(narrow):
+                latest[j] = scores[j][:, h - 1 : h, :]
+                for earlier in removed:
+                    latest[j] = latest[j] - dot(latest[j], unit(earlier[j])) * unit(earlier[j])
+                blocks[j] = blocks[j].without_own_score(latest[j], weights[j][:, h - 1 : h, :])
+            removed.append(latest)
+        features = [(first if j in narrow else blocks)[j].basis.matrix() for j in range(len(first))]
+        combinations = None
+        if h and narrow:
+            parts = [
+                (j in narrow) * roots[j] * _coordinates(scores[j][:, :h, :], own)
+                for j, own in enumerate(features)
+            ]
+            combinations = join(parts, axis=2)
+            combinations = inverse_root(combinations @ combinations.mT) @ combinations
+        steps.append(_Step([r * own for r, own in zip(roots, features, strict=True)], combinations))
+    return partial(stepwise, steps, removed, bases)
+
+
+def _coordinates(scores: Array, basis: Array) -> Array:
+    """In a basis of orthogonal rows."""
+    return scores @ basis.mT * reciprocal(dot(basis, basis)).mT

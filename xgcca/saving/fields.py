@@ -108,6 +108,7 @@ RECORDS = {
         n_starts="number",
         n_agreeing="[H]",
         scatter="optional scatter",
+        route="text",
     ),
     "rgcca_block": _record(
         BlockSolution,
@@ -126,11 +127,12 @@ RECORDS = {
         eigenvalues="[H]",
         loadings="blocks [1,H,p]",
         block_weights="blocks number",
-        block_ranks="blocks number",
+        block_ranks="blocks optional number",
         centre="[H]",
         turn="[H,H]",
         scatter="optional scatter",
         taus="optional blocks number",
+        route="text",
     ),
     "score_map": _record(ScoreMap, blocks="blocks block_map", deflation="text"),
     "block_map": _record(

@@ -30,13 +30,14 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "rgcca": {"route": ""},
     "search": {"metric": "score"},
     "head": {"seen": None, "n_rows": None},
     "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},
     "repair": {"covariates": None},
     "schema": {"within": False, "covariates": None},
     "block": {"pooled": None, "adjusted": False},
-    "gcca": {"taus": None},
+    "gcca": {"route": "", "taus": None},
 }
 """By record or estimator, what format 1 lacks, with the value that gives its results."""
 

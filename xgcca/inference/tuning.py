@@ -24,8 +24,6 @@ from xgcca.inputs.blocks import refuse_misordered_outcome
 from xgcca.prediction.matching import predictions_for
 from xgcca_backends import Array
 
-Verdict = SearchResult
-
 
 def _best_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(

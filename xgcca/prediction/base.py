@@ -35,9 +35,6 @@ class PredictorFit:
     head: Head
 
 
-Pipeline = PredictorFit
-
-
 class Predictor(BaseEstimator):  # type: ignore[misc]
     """A multiblock model with the outcome as its last block, and a head on the others' scores."""
 

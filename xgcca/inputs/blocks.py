@@ -151,7 +151,7 @@ class Blocks:
     def _given(self, y: Any, sample_weight: Any, groups: Any) -> Given:
         sides = {}
         for name, item in self._sides.items():
-            block = read_covariates(item) if name == COVARIATES else read_groups(item)
+            block = read_covariates(item) if name == COVARIATES else read_groups(item, name)
             sides[name] = replace(select_block(block, self._side_positions[name]), index=None)
         return Given(self.blocks, y, sample_weight, groups, self.index, **sides)
 
@@ -194,10 +194,6 @@ def refuse_misordered_outcome(blocks: Any, y: Any) -> None:
             "The rows of y are not in the order of the Blocks, and scikit-learn pairs them by "
             "position. Pass y.loc[blocks.index]."
         )
-
-
-def refuse_split_list(blocks: Any) -> None:
-    """Nothing in a list shows that it has lost blocks in place of rows."""
 
 
 def _is_labelled(item: Any) -> bool:

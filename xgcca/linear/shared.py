@@ -29,7 +29,7 @@ from xgcca.solvers.linear.data.preprocessing import (
     prepare_scatter,
 )
 from xgcca.solvers.linear.data.scatter import Scatter
-from xgcca.solvers.linear.routes import prepare
+from xgcca.solvers.linear.routes import least_work
 from xgcca_backends import Array, backend_of, namespace, read, to_host
 
 
@@ -64,14 +64,9 @@ def solving(data: Dataset) -> Iterator[None]:
         ) from None
 
 
-def prepared_for_fit(
-    data: Dataset, scalings: Sequence[Scaling], scatter: Scatter | None
-) -> Prepared:
-    """The blocks as operators, after reporting their constant columns."""
-    if scatter is None:
-        prepared = prepare(data.rows(), scalings)
-    else:
-        prepared = prepare_scatter(scatter, scalings, None, data.rows().adjusted)
+def prepared_for_fit(data: Dataset, scalings: Sequence[Scaling], scatter: Scatter) -> Prepared:
+    """The blocks of `partial_fit` as operators, after reporting their constant columns."""
+    prepared = prepare_scatter(scatter, scalings, None, data.rows().adjusted)
     report_constants(data, prepared)
     return prepared
 
@@ -140,6 +135,9 @@ class LinearEstimator(MultiblockEstimator[Solution]):
     @abstractmethod
     def _solve(self, data: Dataset, scatter: Scatter | None) -> Solution:
         """From the rows, or from the scatter of all rows so far, of which `data` are the last."""
+
+    def _flops(self, shapes: list[tuple[int, ...]]) -> float:
+        return least_work(shapes[0][0], [prod(shape[1:]) for shape in shapes])
 
     def _fit(self, data: Dataset) -> Solution:
         return self._solve(data, None)

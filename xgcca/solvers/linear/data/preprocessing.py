@@ -7,7 +7,7 @@ other stays where it is, and is standardised inside each product.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xgcca.solvers.core.algebra import join, reciprocal
+from xgcca.solvers.core.algebra import join, norm, reciprocal
 from xgcca.solvers.core.nuisance import Centring
 from xgcca.solvers.core.regression import Regression
 from xgcca.solvers.core.rows import WeightedRows
@@ -18,10 +18,9 @@ from xgcca.solvers.linear.data import adjusted_scatter
 from xgcca.solvers.linear.data.in_place import in_place, raw_rows
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
 from xgcca.solvers.linear.data.scatter import EPSILON, Scatter
-from xgcca.solvers.linear.data.spectrum import require_spectrum
+from xgcca.solvers.linear.subspace.leading import leading_scores
 from xgcca_backends import (
     Array,
-    eigvalsh,
     has_dtype,
     is_resident,
     map_over_rows,
@@ -47,9 +46,6 @@ def prepare_rows(
     rows: WeightedRows, scalings: Sequence[Scaling], n_candidates: int = 1
 ) -> Prepared:
     """Operators whose scores have one entry for each row."""
-    for width, scaling in zip(rows.widths, scalings, strict=True):
-        if scaling.needs_spectrum:
-            require_spectrum(rows.n_members, rows.n_rows, width, rows.backend)
     xp, members, blocks = rows.backend.xp, max(rows.n_members, n_candidates), []
     for j, (source, scaling) in enumerate(zip(rows.sources, scalings, strict=True)):
         block, weights = standardise(rows, j, scaling), rows.counts_in(j)
@@ -113,7 +109,10 @@ def prepare_scatter(
     else:
         # A ridge on the blocks does not cover an error in their regression.
         is_exposed = any(adjusted) and scatter.dtype == "float32"
-        left, (root, error) = moments, scatter.root(moments, ridge * (not is_exposed), rows)
+        left, (root, error) = (
+            moments,
+            scatter.root(moments, 0 * ridge if is_exposed else ridge, rows),
+        )
     finished = []
     for j, (block, scaling) in enumerate(zip(blocks, scalings, strict=True)):
         columns, regression = root[:, :, scatter.columns[j]], None
@@ -172,11 +171,8 @@ def _finished(
     """With the one block scaling that needs the operator."""
     if scaling.block != "lambda1":
         return operator, block.standardiser, block.divisor
-    xp = namespace(block.divisor)
-    size = min(operator.width, operator.n_scores)
-    require_memory(24 * size**2, operator.backend, "scale_block='lambda1'", "Use 'inertia'.")
     operator = operator.keeping_kernel()
-    factor = reciprocal(xp.sqrt(eigvalsh(operator.smaller_gram())[:, :1]))
+    factor = reciprocal(norm(leading_scores(operator, 1))[:, :, 0])
     standardiser = replace(block.standardiser, scale=block.standardiser.scale * factor)
     return operator.rescaled(factor), standardiser, block.divisor
 

@@ -22,9 +22,9 @@ from xgcca.inputs.reading import (
     row_labels,
     unpack,
 )
-from xgcca.inputs.sources import select_rows, take_backed
+from xgcca.inputs.sources import for_workers, select_rows, take_backed
 from xgcca.inputs.vectors import read_groups
-from xgcca_backends import HOST, Array, take_rows, to_host
+from xgcca_backends import HOST, Array, Portable, take_rows, to_host
 
 _WITHIN = "within"
 
@@ -170,6 +170,14 @@ class Blocks:
             values = block.values if positions is None else select_rows(block.values, positions)
             parts.append(take_rows(values, slice(0, len(self)), HOST).reshape(len(self), -1))
         return np.concatenate(parts, axis=1, dtype=dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_items": {name: for_workers(b) for name, b in self._items.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # `copy` passes the state on without pickling it.
+        items = {n: b.value if isinstance(b, Portable) else b for n, b in state["_items"].items()}
+        vars(self).update(state, _items=items)
 
     def __repr__(self) -> str:
         shapes = (f"{name!r}: {tuple(self._items[name].shape[1:])}" for name in self._positions)

@@ -106,7 +106,7 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
         factors = _or_nan(xp.linalg.cholesky, matrices)
     # CuPy ignores the status code, so success is judged on the factor itself.
     pivots, diagonal = xp.linalg.diagonal(factors), xp.linalg.diagonal(matrices)
-    rebuilt = xp.sum(factors * factors, axis=-1)
+    rebuilt = xp.vecdot(factors, factors)
     faithful = (rebuilt > 0.999 * diagonal) & (rebuilt < 1.001 * diagonal)
     succeeded = xp.all((pivots > 0) & faithful, axis=-1)
     identity = backend.eye(matrices.shape[-1], matrices.dtype)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca_backends import (
     HOST,
     backend_of,
@@ -99,6 +101,26 @@ def test_float32_parts_are_summed_in_float64(backend):
 @pytest.mark.parametrize("empty", [X[:0], sparse.csr_array(X[:0])])
 def test_no_rows_give_empty_results(backend, empty):
     assert map_over_rows(lambda x: (x[:, :2],), [empty], backend)[0].shape == (0, 2)
+
+
+@pytest.mark.parametrize("mean", [0.0, 1e6])
+def test_the_scatter_of_wide_blocks_is_exact_about_any_mean(backend, mean):
+    """About 0, they are multiplied without a shifted copy."""
+    rng = np.random.default_rng(0)
+    blocks = [
+        rng.normal(size=(700, 15, 10)),
+        rng.normal(size=(700, 1)),
+        rng.normal(size=(700, 170)),
+    ]
+    joined = np.hstack([block.reshape(700, -1) for block in blocks])
+    blocks[1] += mean
+    with backend.activate():
+        moved = [backend.asarray(block) for block in blocks]
+        scatter = Scatter.of(WeightedRows(moved, None, None, backend, "float64"))
+    assert to_host(scatter.origin).any() == bool(mean)
+    sums, products = to_host(scatter.sums)[0], to_host(scatter.products)[0]
+    centred = products - sums.T * sums / to_host(scatter.counts)[0]
+    np.testing.assert_allclose(centred / 699, np.cov(joined.T), atol=1e-10)
 
 
 class CountingFile:

@@ -7,10 +7,10 @@ the first root, restores the lost digits (shifted Cholesky QR).
 K is 1, or J when blocks lack different rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Self
 
@@ -24,7 +24,9 @@ from xgcca_backends import (
     backend_of,
     cholesky,
     gram,
+    has_dtype,
     has_sparse_gram,
+    is_resident,
     matmul,
     namespace,
     read,
@@ -37,6 +39,9 @@ from xgcca_backends import (
 )
 
 EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
+# Narrower blocks are quicker to copy side by side than to multiply pair by pair.
+_LEAST_MEAN_WIDTH = 100
+_SAMPLE_ROWS = 48
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class Scatter:
             origin, dtype = backend.asarray(earlier.origin), earlier.dtype
         if has_sparse_gram(rows.sources, backend):
             totals = _over_rows(partial(_sparse_sums, origin=origin), rows, keep_sparse=True)
+        elif earlier is None and _needs_no_copy(rows, dtype):
+            origin, totals = backend.zeros(origin.shape), _over_rows(_sums_in_place, rows)
         else:
             totals = _over_rows(partial(_sums, origin=origin, dtype=dtype), rows)
         if earlier is not None:
@@ -86,8 +93,7 @@ class Scatter:
 
     @property
     def columns(self) -> list[slice]:
-        ends = list(accumulate(self.widths))
-        return [slice(end - width, end) for end, width in zip(ends, self.widths, strict=True)]
+        return _slices(self.widths)
 
     def mask_of(self, block: int) -> int:
         return block if self.counts.shape[-1] > 1 else 0
@@ -155,8 +161,28 @@ class Scatter:
         return self.products - half - half.mT
 
 
+def _slices(widths: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def _needs_no_copy(rows: WeightedRows, dtype: str) -> bool:
+    """Whether the blocks are few, plain and about 0, so that they can be multiplied as they are."""
+    backend, sources = rows.backend, rows.sources
+    if rows.weights is not None or rows.present is not None:
+        return False
+    is_plain = all(is_resident(source, backend) and has_dtype(source, dtype) for source in sources)
+    if not is_plain or sum(rows.widths) < _LEAST_MEAN_WIDTH * len(sources):
+        return False
+    xp, step = backend.xp, max(rows.n_rows // _SAMPLE_ROWS, 1)
+    samples = [source[::step, ...] for source in sources]
+    sample = xp.concat([xp.reshape(part, (part.shape[0], -1)) for part in samples], axis=1)
+    # A column with some values on either side of 0 has its mean within a few deviations of it.
+    sides = xp.count_nonzero(xp.stack([sample <= 0, sample >= 0]), axis=1)
+    return bool(read(xp.all(sides >= _SAMPLE_ROWS // 8)))
+
+
 def _over_rows(
-    function: partial[tuple[Array, ...]], rows: WeightedRows, keep_sparse: bool = False
+    function: Callable[..., tuple[Array, ...]], rows: WeightedRows, keep_sparse: bool = False
 ) -> tuple[Array, ...]:
     backend, width = rows.backend, sum(rows.widths)
     present = None
@@ -209,6 +235,22 @@ def _sums(
         )
     n_rows = xp.sum(xp.astype(marks > 0, xp.float64), axis=2)
     return gram(values), xp.astype(marks, values.dtype) @ values, marks @ marks.mT, n_rows
+
+
+def _sums_in_place(weights: None, present: None, *chunks: Array) -> tuple[Array, ...]:
+    backend, n_rows = backend_of(chunks[0]), chunks[0].shape[0]
+    xp = backend.xp
+    parts = [xp.reshape(chunk, (n_rows, -1)) for chunk in chunks]
+    columns = _slices([part.shape[1] for part in parts])
+    products = xp.empty((columns[-1].stop,) * 2, dtype=xp.float64, device=backend.device)
+    for j, (part, own) in enumerate(zip(parts, columns, strict=True)):
+        products[own, own] = gram(part)
+        for other, theirs in zip(parts[:j], columns, strict=False):
+            products[own, theirs] = cross = part.mT @ other
+            products[theirs, own] = cross.mT
+    ones = backend.full((1, 1, n_rows), 1.0, parts[0].dtype)
+    sums = xp.concat([matmul(ones, part) for part in parts], axis=2)
+    return products[None, ...], sums, backend.full((1, 1, 1), n_rows), backend.full((1, 1), n_rows)
 
 
 def _sparse_sums(

@@ -70,6 +70,7 @@ def in_place(monkeypatch):
     """Blocks are not copied however small, and labels come a few at a time."""
     monkeypatch.setattr(preprocessing, "_SMALL", 0)
     monkeypatch.setattr(preprocessing, "_MODERATE", 0)
+    monkeypatch.setattr(preprocessing, "_WITH_GAPS", 0)
     monkeypatch.setattr(regression, "_TABLE_CELLS", 600)
 
 
@@ -106,7 +107,7 @@ def test_every_backend_adjusts(shape, backend, in_place):
 @REMOVED
 @pytest.mark.parametrize("shape", ["small", "tall"])
 @pytest.mark.parametrize("missing", ["mask", "mean"])
-def test_each_column_is_regressed_over_the_rows_that_it_has(shape, removed, missing):
+def test_each_column_is_regressed_over_the_rows_that_it_has(shape, removed, missing, in_place):
     n, widths = SHAPES[shape]
     blocks, *sides = study(n, widths)
     sides, rng = chosen(removed, *sides), np.random.default_rng(2)
@@ -214,3 +215,39 @@ def test_partial_fit_adjusts_for_all_the_rows_so_far(missing):
     for start in (0, 100, 200):
         model.partial_fit(both[start : start + 100])
     assert_allclose(np.vstack(model.weights_), np.vstack(wanted), atol=1e-8)
+
+
+@pytest.mark.parametrize("removed", ["", "covariates", "covariates, within"])
+@pytest.mark.parametrize("fault", ["none", "absent rows", "gaps"])
+def test_preprocessed_rows_are_those_that_the_model_scores(removed, fault, backend, in_place):
+    blocks, *sides = study(60, (40, 5))
+    sides = chosen(removed, *sides)
+    model = RGCCA(missing="mask").fit(Blocks(blocks, *sides)[:40])
+    if fault != "none":
+        blocks[0][41:44, : 3 if fault == "gaps" else None] = np.nan
+    known = design(60, *sides)
+    left = (blocks[0] - known @ np.linalg.lstsq(known[:40], blocks[0][:40])[0])[40:]
+    if sides[1] is not None:
+        left = residuals(left, labels=sides[1][40:])
+    wanted = np.nan_to_num(left / model.scale_[0])
+    data = Model(model).read_new(Blocks([backend.asarray(blocks[0]), None], *sides)[40:])
+    operator, absent = model._preprocessed(data)
+    assert absent is None
+    assert_allclose(to_host(operator.matrix())[0], wanted, atol=1e-10)
+    assert_allclose(to_host(operator.kernel())[0], wanted @ wanted.T, atol=1e-10)
+    assert_allclose(to_host(operator.deviation)[0], np.linalg.norm(wanted, axis=0), atol=1e-10)
+    assert_allclose(to_host(operator.times(backend.eye(40)[None, ...]))[0], wanted.T, atol=1e-10)
+    assert_allclose(to_host(operator.back(backend.eye(20)[None, ...]))[0], wanted, atol=1e-10)
+
+
+@pytest.mark.parametrize("model", [RGCCA(3, superblock=True), GCCA(2), MGCCA(2)])
+def test_gaps_give_the_same_fit_in_place_as_in_a_copy(model, request):
+    blocks, *_ = study(50, (6, 12))
+    for block in blocks:
+        block[np.random.default_rng(0).random(block.shape) < 0.1] = np.nan
+    if isinstance(model, MGCCA):
+        blocks[1] = blocks[1].reshape(50, 3, 4)
+    settings = model.get_params() | {"missing": "mean"} | (TIGHT if hasattr(model, "tol") else {})
+    copied = type(model)(**settings).fit(blocks)
+    request.getfixturevalue("in_place")
+    assert_same_fit(type(model)(**settings).fit(blocks), copied)

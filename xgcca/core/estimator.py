@@ -1,57 +1,40 @@
-"""What every estimator shares: reading input, scoring rows, and labelling results."""
+"""The public methods of every estimator, around its `_fit` and `_transform`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import NotFittedError
 
 from xgcca import summary
+from xgcca.core.fitted import Fit as Fit
+from xgcca.core.fitted import HoldsFit, Solution
 from xgcca.core.links import link_matrix
+from xgcca.core.overview import report_dominant_row, summarise
+from xgcca.core.preprocessed import preprocessed
 from xgcca.inputs import labelling
 from xgcca.inputs.assembly import Options, read_new, read_training
 from xgcca.inputs.blocks import Blocks, given, refuse_misordered_outcome
 from xgcca.inputs.categories import Indicators, has_nominal
-from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
+from xgcca.inputs.dataset import Dataset, Missing
 from xgcca.inputs.evaluation import (
     RowResults,
-    common_rows,
     evaluate,
     evaluate_lazily,
     rows_with_common_score,
-    with_absent_rows,
 )
 from xgcca.inputs.gaps import repair_new_rows
 from xgcca.inputs.settings import block_names
 from xgcca.solvers.core.agreement import agreement, block_correlations
-from xgcca_backends import HOST, Array, Backend, backend_of, is_distributed, keep_on_device, to_host
-
-
-class HasScores(Protocol):
-    @property
-    def scores(self) -> tuple[Array, ...]: ...
-
-
-Solution = TypeVar("Solution", bound=HasScores)
-
-
-@dataclass(frozen=True)
-class Fit(Generic[Solution]):
-    """All that `fit` learns, so that one assignment replaces it."""
-
-    solution: Solution
-    schema: Schema
-    origin: Origin
-    repair: Repair
-    weights: Array | None = None
-    present: tuple[Array | None, ...] | None = None
+from xgcca.solvers.core.standardising import Standardiser
+from xgcca.solvers.linear.data.operators import Deflatable
+from xgcca_backends import Array, backend_of, is_distributed, keep_on_device, to_host
 
 
 def _opened(blocks: Any) -> Any:
@@ -62,10 +45,10 @@ class MultiblockEstimator(
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
     ABC,
-    Generic[Solution],
+    HoldsFit[Solution],
     auto_wrap_output_keys=None,  # type: ignore[call-arg]
 ):
-    """The public methods of an estimator, around its `_fit` and `_transform`."""
+    """A subclass writes `_fit` and `_transform`, and may override the hooks that follow them."""
 
     _accepts_tensors: ClassVar[bool] = False
     _y_is_block: ClassVar[bool] = False
@@ -86,6 +69,10 @@ class MultiblockEstimator(
     def _summary_facts(self) -> list[tuple[str, ...]]:
         """Each is (label, text), or a label and one text per block."""
         return []
+
+    def _standardisers(self) -> list[Standardiser]:
+        """Per block, the preprocessing of its columns, with categories as indicators."""
+        raise TypeError(f"{type(self).__name__} keeps no preprocessing to apply to other rows.")
 
     def _links(self, data: Dataset | None = None) -> Any:
         """(J, J): how much each pair of blocks counts in `score`, as fitted or on `data`."""
@@ -141,6 +128,8 @@ class MultiblockEstimator(
     def _fit_dataset(self, data: Dataset) -> Self:
         with data.backend.activate():
             solution = self._fit(data)
+            with np.errstate(all="ignore"):
+                report_dominant_row(solution.scores, data)
         self._fitted = Fit(
             solution, data.schema, data.origin, data.repair, data.weights, data.present
         )
@@ -196,7 +185,8 @@ class MultiblockEstimator(
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Any:
         """`fit`, then `transform` of the same blocks. The scores of `y` are never among them."""
-        refuse_misordered_outcome(blocks, y)
+        # Frames in a dict or list keep their labels, but one matrix is paired with y by position.
+        refuse_misordered_outcome(blocks, y, self._output_library(False) != "default")
         return self.fit(blocks, y, sample_weight, groups).transform(blocks)
 
     def score(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -221,7 +211,7 @@ class MultiblockEstimator(
         data = self._read_new(blocks, y, sample_weight)
         with data.backend.activate():
             scores = evaluate(self._block_scores, data)[: len(data.sources)]
-            training = self._training_correlations(data.backend)
+            training = self._fit_record.correlations(data.backend)
             value = float(self._agreement(scores, data.weights, data.present, training))
         if np.isnan(value):
             raise ValueError(
@@ -230,13 +220,36 @@ class MultiblockEstimator(
             )
         return value
 
-    def _training_correlations(self, backend: Backend) -> Array:
-        def move(array: Array | None) -> Array | None:
-            return None if array is None else backend.asarray(array)
+    def correlations(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """The correlations between the blocks' scores on these rows, with no refitting.
 
-        fit = self._fit_record
-        scores = list(map(move, fit.solution.scores[: len(fit.schema.blocks)]))
-        return block_correlations(scores, move(fit.weights), list(map(move, fit.present or ())))
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...), as for `transform`.
+        y : array-like of shape (n,) or (n, q), optional
+            If the model was fitted with `y`, this adds it as the last block.
+        sample_weight : array-like of shape (n,), optional
+
+        Returns
+        -------
+        array of shape (n_components, J, J)
+            In training's order of blocks, each pair over the rows that both have. NaN for a
+            block that is not given or lacks the component.
+
+        Examples
+        --------
+        >>> import xgcca
+        >>> blocks = xgcca.Blocks(xgcca.datasets.make_linear(200, (20, 30, 10)).blocks)
+        >>> xgcca.RGCCA(2).fit(blocks[:150]).correlations(blocks[150:]).shape
+        (2, 3, 3)
+        """
+        data = self._read_new(blocks, y, sample_weight)
+        count = len(data.sources) - (self._origin.outcome and y is None)
+        with data.backend.activate():
+            scores = evaluate(self._block_scores, data)[:count]
+            found = block_correlations(scores, data.weights, data.present and data.present[:count])
+        return labelling.plain(found, data.origin)
 
     def summary(self) -> summary.Summary:
         """An account of the fit, to print or to display in a notebook.
@@ -248,37 +261,14 @@ class MultiblockEstimator(
         """
         fit = self._fit_record
         with backend_of(fit.solution.scores[0]).activate():
-            own = self._summary_facts()
-        weights = None if fit.weights is None else to_host(fit.weights)
-        facts = summary.row_facts(fit.solution.scores[0].shape[0], weights, fit.origin, fit.repair)
+            facts = self._summary_facts()
         if hasattr(self, "converged_"):
-            facts["converged"] = summary.convergence(
-                to_host(self.converged_), to_host(self.n_iter_)
-            )
-        facts |= {fact[0]: fact[1] for fact in own if len(fact) == 2}
-        correlations, links = self._training_correlations(HOST), to_host(self._links())
-        if not np.isnan(value := agreement(correlations, correlations, links)):
-            facts["mean correlation"] = f"{value:.3f} on the training rows"
-        blocks = summary.block_table(fit.schema, fit.repair, [f for f in own if len(f) > 2])
-        tables = [blocks, *summary.correlation_tables(fit.schema, correlations, links)]
-        return summary.Summary(type(self).__name__, facts, tables)
-
-    @property
-    def scores_(self) -> Any:
-        """Per block, the scores of the training rows, (n, n_components); NaN where it lacks one."""
-        fit = self._fit_record
-        present = [
-            *(fit.present or [None] * len(fit.schema.blocks)),
-            common_rows(fit.present, fit.repair.rule),
-        ]
-        scores = map(with_absent_rows, fit.solution.scores, present)
-        return self._per_block([self._by_row(block) for block in scores])
-
-    @property
-    def dropped_rows_(self) -> Any:
-        """The labels, or else the positions, of the rows that `missing="drop"` left out."""
-        dropped = self._origin.dropped
-        return np.zeros(0, np.intp) if dropped is None else dropped.copy()
+            state = summary.convergence(to_host(self.converged_), to_host(self.n_iter_))
+            facts = [("converged", state), *facts]
+        is_adjusted = fit.schema.within or fit.schema.covariates is not None
+        shares = [own.removed_share for own in self._standardisers()] if is_adjusted else []
+        removed = [None if share is None else to_host(share).item() for share in shares]
+        return summarise(type(self).__name__, fit, facts, to_host(self._links()), removed)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "genes_component_1" for the columns of `transform`, side by side."""
@@ -311,9 +301,6 @@ class MultiblockEstimator(
         if hasattr(self, "_sklearn_output_config"):
             return self._sklearn_output_config["transform"]
         return str(get_config()["transform_output"]) if boxed else "default"
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -361,6 +348,9 @@ class MultiblockEstimator(
             new_categories,
         )
 
+    def _preprocessed(self, data: Dataset) -> list[Deflatable | None]:
+        return preprocessed(self._standardisers(), data)
+
     def _spare_cells(self, block: int) -> Array | None:
         """`_unused_columns` in the block's own shape."""
         if (unused := self._unused_columns(block)) is None:
@@ -369,41 +359,3 @@ class MultiblockEstimator(
         if has_nominal(schema):
             unused = np.bincount(Indicators.of(schema).columns, ~unused) == 0
         return unused.reshape(schema.shape)
-
-    @property
-    def _fit_record(self) -> Fit[Solution]:
-        if not hasattr(self, "_fitted"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._fitted
-
-    @property
-    def _solution(self) -> Solution:
-        return self._fit_record.solution
-
-    @property
-    def _schema(self) -> Schema:
-        return self._fit_record.schema
-
-    @property
-    def _origin(self) -> Origin:
-        return self._fit_record.origin
-
-    def _per_block(self, values: Sequence[Any]) -> Any:
-        return labelling.per_block_result(values, self._schema, self._origin)
-
-    def _per_mode(self, block: int, values: Sequence[Any]) -> Any:
-        blocks = self._schema.blocks
-        names = blocks[block].dimensions if block < len(blocks) else None
-        return list(values) if names is None else dict(zip(names, values, strict=True))
-
-    def _by_row(self, array: Array) -> Any:
-        return labelling.by_row(array, self._origin)
-
-    def _by_variable(self, block: int, array: Array) -> Any:
-        return labelling.by_variable(array, block, self._schema, self._origin)
-
-    def _by_mode(self, block: int, mode: int, array: Array, rank: int = 1) -> Any:
-        return labelling.by_mode(array, block, mode, rank, self._schema, self._origin)
-
-    def _plain(self, array: Array) -> Array:
-        return labelling.plain(array, self._origin)

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from typing import Any
 
-from xgcca.core.estimator import MultiblockEstimator, Solution
+from xgcca.core.estimator import MultiblockEstimator
+from xgcca.core.fitted import Solution
 from xgcca.inputs import labelling
 from xgcca.inputs.dataset import Dataset
 from xgcca.inputs.evaluation import RowResults, rows_with_common_score

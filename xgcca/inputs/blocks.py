@@ -192,15 +192,17 @@ def given(blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = N
     return Given(blocks, y, sample_weight, groups)
 
 
-def refuse_misordered_outcome(blocks: Any, y: Any) -> None:
-    """The next step of a pipeline pairs the scores with `y` by position, whatever its labels."""
-    index, labels = blocks.index if isinstance(blocks, Blocks) else None, row_labels(y)
+def refuse_misordered_outcome(blocks: Any, y: Any, as_matrix: bool = False) -> None:
+    """The next step of a pipeline pairs a matrix of scores with `y` by position, not by label."""
+    labels = row_labels(y)
+    is_paired = labels is not None and (as_matrix or isinstance(blocks, Blocks))
+    index = Blocks(blocks).index if is_paired else None
     if index is None or labels is None or labels.equals(index):
         return
     if not set(labels).isdisjoint(index):
         raise ValueError(
-            "The rows of y are not in the order of the Blocks, and scikit-learn pairs them by "
-            "position. Pass y.loc[blocks.index]."
+            "The rows of y are not in the order of the blocks, and scikit-learn pairs them by "
+            "position. Pass y.loc[xgcca.Blocks(blocks).index]."
         )
 
 

@@ -144,6 +144,11 @@ def with_partial_rows(data: Dataset) -> Dataset:
     return replace(data, repair=replace(data.repair, rule="mask"))
 
 
+def with_gaps_marked(data: Dataset) -> Dataset:
+    """New rows whose absent rows and gaps are marked and not filled, whatever the rule."""
+    return repair_new_rows(replace(data, repair=replace(data.repair, rule="mask", imputers=None)))
+
+
 def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
     gaps = tuple(count is not None and bool(count.any()) for count in counts)
     if not any(gaps):
@@ -152,19 +157,25 @@ def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
         return replace(data, gaps=gaps)
     sources, imputers = list(data.sources), data.repair.imputers
     present: list[Array | None] = [None] * len(gaps)
+    is_marked = [False] * len(gaps)
     for block, (schema, count) in enumerate(zip(data.schema.blocks, counts, strict=True)):
         if count is None or not gaps[block]:
             continue
         has = count == 0 if data.repair.rule == "drop" else count < prod(schema.shape)
         if imputers is None and count[has].any():
-            data = replace(data, gaps=gaps)
+            is_marked[block] = True
         else:
             imputer = None if imputers is None else imputers[block]
             sources[block] = _complete(sources[block], schema, imputer, count)
         if not has.all():
             present[block] = data.backend.asarray(has, "float64")
     some_absent = any(rows is not None for rows in present)
-    return replace(data, sources=tuple(sources), present=tuple(present) if some_absent else None)
+    return replace(
+        data,
+        sources=tuple(sources),
+        present=tuple(present) if some_absent else None,
+        gaps=tuple(is_marked) if any(is_marked) else None,
+    )
 
 
 def _complete(source: Source, schema: BlockSchema, imputer: Imputer | None, count: Array) -> Source:

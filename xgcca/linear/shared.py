@@ -9,7 +9,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from xgcca.core.estimator import Fit, MultiblockEstimator
+from xgcca.core.estimator import MultiblockEstimator
+from xgcca.core.fitted import Fit
 from xgcca.inputs import (
     Dataset,
     describe,

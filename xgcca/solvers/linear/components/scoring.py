@@ -1,15 +1,16 @@
 """Scores of any rows: a fixed matrix where one exists, else a replay of the deflation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
 
 from xgcca.solvers.core.algebra import join, product
 from xgcca.solvers.core.nuisance import centred_by_own_rows
 from xgcca.solvers.core.rows import WeightedRows
-from xgcca.solvers.core.standardising import Standardiser
-from xgcca.solvers.linear.data.preprocessing import standardised_copy
+from xgcca.solvers.core.standardising import Standardiser, Standardising
 from xgcca.solvers.linear.data.raw import RawRows
-from xgcca_backends import Array, namespace
+from xgcca_backends import Array, map_over_rows, namespace
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class ScoreMap:
         ]
         given = [j for j, source in enumerate(sources) if source is not None]
         if gaps is not None and any(gaps):
-            scores, common = self._replayed(rows, masks, gaps, given)
+            scores, common = self._replayed(rows, gaps, given)
         else:
             scores, common = self._direct(rows, masks, given)
         results = [scores[j].mT if j in scores else None for j in range(len(sources))]
@@ -78,18 +79,28 @@ class ScoreMap:
         return scores, common
 
     def _replayed(
-        self,
-        rows: WeightedRows,
-        masks: list[Array | None],
-        gaps: Sequence[bool],
-        given: list[int],
+        self, rows: WeightedRows, gaps: Sequence[bool], given: list[int]
     ) -> tuple[dict[int, Array], Array | None]:
         """A gap counts as 0 again after each deflation, so no one matrix serves every row."""
-        values, observed = {}, {}
-        for j in given:
-            values[j], observed[j] = standardised_copy(
-                self.blocks[j].standardiser, rows, j, gaps[j]
-            )
+        views = {j: self.blocks[j].standardiser.on(rows, j, gaps[j]) for j in given}
+        present = rows.present or [None] * len(gaps)
+        sources = [own for j in given for own in (rows.sources[j], views[j].aligned, present[j])]
+        cells = sum(prod(self.blocks[j].standardiser.scale.shape) for j in given)
+        bare = {j: replace(view, aligned=None) for j, view in views.items()}
+        results = map_over_rows(
+            partial(self._replay, bare), sources, rows.backend, row_bytes=32 * cells
+        )
+        scores = [rows.backend.xp.moveaxis(own, 0, -1) for own in results]
+        return dict(zip(given, scores, strict=False)), scores[-1] if self.has_superblock else None
+
+    def _replay(self, views: dict[int, Standardising], *chunks: Array) -> tuple[Array, ...]:
+        """(rows, B, H) for each block and then a superblock, from three chunks for each block."""
+        xp, given = namespace(chunks[0]), list(views)
+        values, observed, masks = {}, {}, {}
+        for place, (j, view) in enumerate(views.items()):
+            cells, aligned, masks[j] = chunks[3 * place : 3 * place + 3]
+            values[j], cells = view(cells, aligned), xp.reshape(cells, (cells.shape[0], -1))
+            observed[j] = xp.astype(cells == cells, xp.float64) if view.has_gaps else None
         scores: dict[int, list[Array]] = {j: [] for j in given}
         common: list[Array] = []
         own = dict(values) if self.deflation == "superblock" else values
@@ -112,8 +123,8 @@ class ScoreMap:
                 if deflators is not None and h < deflators.shape[1]:
                     score = common[h] if common and self.deflation != "weights" else scores[j][h]
                     values[j] = _masked(values[j] - score.mT * deflators[now], observed[j])
-        joined = {j: join(parts, axis=1) for j, parts in scores.items()}
-        return joined, join(common, axis=1) if common else None
+        results = [*scores.values(), *([common] if common else [])]
+        return tuple(xp.moveaxis(join(parts, axis=1), -1, 0) for parts in results)
 
 
 def _standardised_times(own: Standardiser, rows: WeightedRows, block: int, weights: Array) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from xgcca.solvers.core.algebra import TINY, dot, join, product, reciprocal, unit
+from xgcca.solvers.linear.data.in_place import WithGaps
 from xgcca.solvers.linear.data.operators import Joined, Operator, Stored
 from xgcca_backends import Array, namespace
 
@@ -56,18 +57,23 @@ def _correlations(operator: Operator, scores: Array, roots: Array | None) -> tup
     if roots is None:
         return correlations, operator.deviation
     xp = namespace(scores)
-    observed = operator.observed if isinstance(operator, Stored) else None
-    if observed is None:
-        observed = operator.backend.full((1, operator.n_scores, 1), 1.0)
     roots = roots[:, None, :]
-    weight, total = product(roots * roots, observed), xp.sum(roots * roots, axis=2, keepdims=True)
-    squares = product(scores * scores, observed) - product(scores * roots, observed) ** 2 / (
-        weight + TINY
-    )
+    weight, total = _over_observed(operator, roots**2), xp.sum(roots**2, axis=2, keepdims=True)
+    sums = _over_observed(operator, scores * roots)
+    squares = _over_observed(operator, scores * scores) - sums**2 / (weight + TINY)
     # One row's worth of weight is lost to the mean, as in an unbiased variance.
     one_row = total / (operator.free_rows[:, :, None] + 1)
     unbiased = xp.sqrt((total - one_row) * reciprocal(weight - one_row))[:, 0, :]
     return correlations * xp.sqrt(reciprocal(squares)), operator.deviation * unbiased
+
+
+def _over_observed(operator: Operator, values: Array) -> Array:
+    """(B, S, p or 1): sums of values (B, S, m) over the rows where each column is observed."""
+    if isinstance(operator, WithGaps):
+        return operator.observed_sums(values)
+    if isinstance(operator, Stored) and operator.observed is not None:
+        return product(values, operator.observed)
+    return namespace(values).sum(values, axis=2, keepdims=True)
 
 
 def inner_share(scores: list[Array], connection: Array, roots: Array | None) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xgcca.solvers.core.algebra import join, norm, reciprocal
-from xgcca.solvers.core.nuisance import Centring
+from xgcca.solvers.core.nuisance import Centring, Nuisance
 from xgcca.solvers.core.regression import Regression
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Scaling as Scaling
@@ -17,7 +17,9 @@ from xgcca.solvers.core.standardising import Standardiser as Standardiser
 from xgcca.solvers.linear.data import adjusted_scatter
 from xgcca.solvers.linear.data.in_place import in_place, raw_rows
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
+from xgcca.solvers.linear.data.raw import RawRows
 from xgcca.solvers.linear.data.scatter import EPSILON, Scatter
+from xgcca.solvers.linear.data.shrinkage import column_squares
 from xgcca.solvers.linear.subspace.leading import leading_scores
 from xgcca_backends import (
     Array,
@@ -31,6 +33,7 @@ from xgcca_backends import (
 # Cells, over all members, up to which a standardised copy is quicker than products in place.
 _SMALL = 1 << 18
 _MODERATE = 1 << 22
+_WITH_GAPS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -56,23 +59,83 @@ def prepare_rows(
         # Sweeps that had to shift or convert the rows in every product would copy them each time.
         is_copied = raw.copied_bytes() and is_resident(source, rows.backend)
         limit = _MODERATE if is_copied and not scaling.needs_spectrum else _SMALL
-        cells = rows.n_rows * rows.widths[j]
-        if scaling.has_gaps or cells <= (limit if members == 1 else _SMALL // members):
-            values, observed = standardised_copy(block.standardiser, rows, j, scaling.has_gaps)
-            values *= roots[:, :, None]
-            operator: Deflatable = Stored(
-                values=values,
-                observed=observed,
-                n_scores=rows.n_rows,
-                epsilon=EPSILON["float64"],
-                **facts,
-            )
-        else:
-            operator = in_place(
-                raw, block.standardiser, rows, j, roots, common_scale=block.common_scale, **facts
-            )
+        limit = limit if members == 1 else _SMALL // members
+        if scaling.has_gaps:
+            limit = _WITH_GAPS // rows.n_members
+        operator = _operator(
+            raw,
+            block.standardiser,
+            rows,
+            j,
+            roots,
+            scaling.has_gaps,
+            limit,
+            block.common_scale,
+            facts,
+        )
         blocks.append(_finished(operator, block, scaling))
     return _prepared(blocks, is_reduced=False)
+
+
+def fitted_operator(
+    standardiser: Standardiser, rows: WeightedRows, block: int, has_gaps: bool
+) -> Deflatable:
+    """Other rows, standardised as the training rows were, and not divided by their number."""
+    xp, source, roots = rows.backend.xp, rows.sources[block], rows.counts_in(block)
+    width = standardiser.scale.shape[1]
+    own = standardise(rows, block, Scaling((width,), has_gaps=has_gaps))
+    facts = _facts(own, has_dtype(source, "float32"), xp.sum(roots, axis=1, keepdims=True))
+    raw = raw_rows(source, standardiser, rows)
+    operator = _operator(raw, standardiser, rows, block, roots, has_gaps, _SMALL, None, facts)
+    if has_gaps or isinstance(operator, Stored):
+        squares = operator.summed(column_squares)[0]
+    else:
+        # What these rows' own regression would leave, and what it would take.
+        nuisance = Nuisance.of(rows, block)
+        taken = operator.back(join([nuisance.centring.units[:, None, :], nuisance.basis], axis=1))
+        left = own.moments.deviation * standardiser.scale
+        squares = left * left * own.moments.count + xp.sum(taken * taken, axis=1)
+    if not isinstance(operator, Stored):
+        # Its kernel would otherwise take a lone row of Y for a centring on these rows.
+        operator = operator.minus(0 * roots[:, None, :], 0 * standardiser.scale[:, None, :])
+    lengths = xp.sqrt(squares)
+    return replace(operator, deviation=lengths, noise=1e-10 * lengths)
+
+
+def _operator(
+    raw: RawRows,
+    standardiser: Standardiser,
+    rows: WeightedRows,
+    block: int,
+    roots: Array,
+    has_gaps: bool,
+    most_copied: int,
+    common_scale: Array | None,
+    facts: dict[str, Array],
+) -> Deflatable:
+    # With both gaps and labels, every column has its own means to take off a score.
+    if rows.n_rows * raw.origin.shape[0] > most_copied and not (
+        has_gaps and rows.within is not None
+    ):
+        return in_place(
+            raw, standardiser, rows, block, roots, has_gaps, common_scale=common_scale, **facts
+        )
+    require_memory(
+        48 * rows.n_rows * roots.shape[0] * raw.origin.shape[0],
+        rows.backend,
+        "Centring a block with gaps within labels, under missing='mean',",
+        "Use missing='mask' or 'drop'.",
+    )
+    xp, standardising = rows.backend.xp, standardiser.on(rows, block, has_gaps)
+    (cells,) = map_over_rows(_as_is, [raw.source], rows.backend, row_bytes=0)
+    values = standardising(cells, standardising.aligned)
+    values *= roots[:, :, None]
+    observed = None
+    if has_gaps:
+        observed = xp.astype(~xp.isnan(xp.reshape(cells, (1, rows.n_rows, -1))), xp.float64)
+    return Stored(
+        values=values, observed=observed, n_scores=rows.n_rows, epsilon=EPSILON["float64"], **facts
+    )
 
 
 def prepare_reduced(rows: WeightedRows, scalings: Sequence[Scaling]) -> Prepared:
@@ -175,25 +238,6 @@ def _finished(
     factor = reciprocal(norm(leading_scores(operator, 1))[:, :, 0])
     standardiser = replace(block.standardiser, scale=block.standardiser.scale * factor)
     return operator.rescaled(factor), standardiser, block.divisor
-
-
-def standardised_copy(
-    standardiser: Standardiser, rows: WeightedRows, block: int, has_gaps: bool
-) -> tuple[Array, Array | None]:
-    """(B, n, p) with zeros in the gaps, and which cells are observed, (1, n, p)."""
-    backend, xp = rows.backend, rows.backend.xp
-    require_memory(
-        48 * rows.n_rows * standardiser.scale.shape[0] * standardiser.scale.shape[1],
-        backend,
-        "Deflating a block with gaps under missing='mean'",
-        "Use missing='mask' or 'drop', which make no copy.",
-    )
-    (cells,) = map_over_rows(_as_is, [rows.sources[block]], backend, row_bytes=0)
-    standardising = standardiser.on(rows, block, has_gaps)
-    values = standardising(cells, standardising.aligned)
-    if not has_gaps:
-        return values, None
-    return values, xp.astype(~xp.isnan(xp.reshape(cells, (1, rows.n_rows, -1))), xp.float64)
 
 
 def _as_is(chunk: Array) -> tuple[Array]:

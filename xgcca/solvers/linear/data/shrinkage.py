@@ -20,7 +20,7 @@ def optimal_tau(parts: Sequence[Operator], rows: Sequence[Operator], weights: Ar
     xp = namespace(weights)
     standardised, n_varying, squares, fourths = [], 0.0, 0.0, 0.0
     for part, by_row in zip(parts, rows, strict=True):
-        lengths = xp.sqrt(part.summed(_column_squares)[0])
+        lengths = xp.sqrt(part.summed(column_squares)[0])
         varies = lengths > part.noise
         balance = reciprocal(lengths, varies)
         standardised.append(part.rescaled(balance))
@@ -37,7 +37,7 @@ def optimal_tau(parts: Sequence[Operator], rows: Sequence[Operator], weights: Ar
     return xp.where(tau > 0, tau, 0.0)[:, None, None]
 
 
-def _column_squares(rows: Array) -> tuple[Array]:
+def column_squares(rows: Array) -> tuple[Array]:
     xp = namespace(rows)
     return (xp.sum(rows * rows, axis=1, dtype=xp.float64),)
 

@@ -1,0 +1,66 @@
+"""What can be said of any fit from its scores: its summary, and whether one row dominates it."""
+
+from typing import Any
+
+import numpy as np
+
+from xgcca import summary
+from xgcca.core.fitted import Fit
+from xgcca.inputs.covariates import adjusted_for
+from xgcca.inputs.dataset import Dataset
+from xgcca.inputs.messages import _row_label, warn
+from xgcca.solvers.core.agreement import agreement
+from xgcca.solvers.core.algebra import reciprocal
+from xgcca_backends import HOST, Array, read, to_host
+
+# Among fewer rows, one of them can make up half of a component by chance.
+_ENOUGH_ROWS = 30
+
+
+def summarise(
+    title: str, fit: Fit[Any], own: list[tuple[str, ...]], links: Array, removed: list[float | None]
+) -> summary.Summary:
+    """`own` are the estimator's facts; `removed` is each block's share that adjusting explained."""
+    weights = None if fit.weights is None else to_host(fit.weights)
+    facts = summary.row_facts(fit.solution.scores[0].shape[0], weights, fit.origin, fit.repair)
+    columns = [fact for fact in own if len(fact) > 2]
+    if words := adjusted_for(fit.schema):
+        facts["adjusted for"] = words
+        shares = ("" if share is None else f"{share:.1%}" for share in removed)
+        columns.insert(0, ("removed by adjusting", *shares))
+    facts |= {fact[0]: fact[1] for fact in own if len(fact) == 2}
+    correlations = fit.correlations(HOST)
+    if not np.isnan(value := agreement(correlations, correlations, links)):
+        facts["mean correlation"] = f"{value:.3f} on the training rows"
+    blocks = summary.block_table(fit.schema, fit.repair, columns)
+    tables = [blocks, *summary.correlation_tables(fit.schema, correlations, links)]
+    return summary.Summary(title, facts, tables)
+
+
+def report_dominant_row(scores: tuple[Array, ...], data: Dataset) -> None:
+    """Warn of a row that has over half of a component's sum of squares, on average over blocks."""
+    if data.n_rows < _ENOUGH_ROWS:
+        return
+    xp, rows, count = data.backend.xp, data.rows(), min(own.shape[1] for own in scores)
+    shares: Array = 0.0
+    for j, own in enumerate(scores[: len(data.sources)]):
+        own = xp.astype(own[:, :count].mT, xp.float64, copy=False)
+        squares = own * own
+        if (weights := rows.weights_in(j)) is None:
+            totals = xp.sum(squares, axis=1, keepdims=True)
+        else:
+            # A weight above 1 stands for as many rows.
+            totals = squares @ weights.mT
+            squares *= xp.where(weights < 1, weights, 1.0)
+        squares *= reciprocal(totals * len(data.sources))
+        shares += squares
+    largest = read(xp.max(shares, axis=1))
+    if max(largest) > 0.5 and (
+        data.weights is None or read(xp.count_nonzero(data.weights)) >= _ENOUGH_ROWS
+    ):
+        component = largest.index(max(largest))
+        label = _row_label(data, read(xp.argmax(shares[component, :])))
+        warn(
+            f"Row {label!r} is an outlier that makes up {max(largest):.0%} of component "
+            f"{component + 1}. Check its values, or give it a sample_weight of 0."
+        )

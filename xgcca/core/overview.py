@@ -8,7 +8,7 @@ from xgcca import summary
 from xgcca.core.fitted import Fit
 from xgcca.inputs.covariates import adjusted_for
 from xgcca.inputs.dataset import Dataset
-from xgcca.inputs.messages import _row_label, warn
+from xgcca.inputs.messages import row_label, warn
 from xgcca.solvers.core.agreement import agreement
 from xgcca.solvers.core.algebra import reciprocal
 from xgcca_backends import HOST, Array, read, to_host
@@ -59,7 +59,7 @@ def report_dominant_row(scores: tuple[Array, ...], data: Dataset) -> None:
         data.weights is None or read(xp.count_nonzero(data.weights)) >= _ENOUGH_ROWS
     ):
         component = largest.index(max(largest))
-        label = _row_label(data, read(xp.argmax(shares[component, :])))
+        label = row_label(data, read(xp.argmax(shares[component, :])))
         warn(
             f"Row {label!r} is an outlier that makes up {max(largest):.0%} of component "
             f"{component + 1}. Check its values, or give it a sample_weight of 0."

@@ -10,11 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from xgcca.core.estimator import Fit, MultiblockEstimator
+from xgcca.core.estimator import MultiblockEstimator
+from xgcca.core.fitted import Fit
 from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.inputs import Dataset, Schema, labelling
 from xgcca.inputs.assembly import Options
 from xgcca.inputs.dataset import Origin
+from xgcca.solvers.core.standardising import Standardiser
 from xgcca_backends import Array, to_host
 
 
@@ -155,6 +157,15 @@ class Model:
     def variates(self, data: Dataset) -> Array:
         """If it `has_variates`: (n, H) of rows from `read_new`, NaN in a row that has none."""
         return self.estimator._evaluate(type(self.estimator)._common_scores, data)[0]
+
+    def preprocessed(self, data: Dataset) -> list[Any]:
+        """Per block of rows from `read_new`, a linear map: 0 in gaps and absent rows. Or None."""
+        return list(self.estimator._preprocessed(data))
+
+    @property
+    def standardisers(self) -> list[Standardiser]:
+        """Per block, over its columns with indicators."""
+        return list(self.estimator._standardisers())
 
     def affine_maps(self) -> list[tuple[Array, Array]]:
         """If `is_linear`, per block on the host: (mean (p,), map (H, p)) from columns to scores."""

@@ -73,7 +73,7 @@ def refuse_non_finite(data: Dataset, block: int) -> None:
     row = int(faulty.argmax())
     cells = take_rows(source, slice(row, row + 1), HOST).ravel()
     column = int(_faulty_cells(nan_allowed, cells).argmax())
-    where = f"{describe(data.schema, block, column)}, row {_row_label(data, row)!r}"
+    where = f"{describe(data.schema, block, column)}, row {row_label(data, row)!r}"
     if np.isnan(cells[column]):
         raise ValueError(f"There is a missing value (NaN) in {where}. {OTHER_RULES}")
     raise ValueError(
@@ -82,7 +82,7 @@ def refuse_non_finite(data: Dataset, block: int) -> None:
     )
 
 
-def _row_label(data: Dataset, row: int) -> Any:
+def row_label(data: Dataset, row: int) -> Any:
     index, dropped = data.origin.index, data.origin.dropped
     if index is not None:
         return index[row : row + 1].tolist()[0]

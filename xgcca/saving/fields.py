@@ -6,7 +6,7 @@ explains the forms and the letters in the shapes, and a test keeps its table equ
 
 from typing import Any, NamedTuple
 
-from xgcca.core.estimator import Fit
+from xgcca.core.fitted import Fit
 from xgcca.inference import MultiblockSearch
 from xgcca.inference.search_result import SearchResult
 from xgcca.inputs.dataset import BlockSchema, Imputer, Origin, Repair, Schema

@@ -78,6 +78,8 @@ MODELS = {
     "mcoa": RGCCA.from_method("mcoa", n_components=3),
     "whole blocks": RGCCA(3, superblock=True, deflation="superblock"),
     "narrow and sparse": RGCCA(2, n_nonzero={2: 3}, n_init=1),
+    "n_nonzero": RGCCA(3, n_nonzero=[8, None, None], tau=[1, 0.2, 0]),
+    "sparsity": RGCCA(2, sparsity=[0.3, 0.4, 0.8]),
     "gcca": GCCA(3),
     "gcca, ridge": GCCA(3, tau=[0.9, 0.2, 0], block_weights=[1, 2, 3], scale=False),
 }
@@ -97,7 +99,7 @@ def test_routes_agree(name, by):
     assert_close(fits["subspace"].transform(new), fits["blocks"].transform(new), 2e-6)
 
 
-@pytest.mark.parametrize("name", ["ridge", "superblock", "gcca"])
+@pytest.mark.parametrize("name", ["ridge", "superblock", "sparsity", "gcca"])
 def test_a_subspace_runs_on_every_backend(name, by, backend):
     blocks = study()
     moved = [backend.asarray(block) for block in blocks]
@@ -178,7 +180,7 @@ def test_a_subspace_reads_blocks_where_they_are(holder, by, tmp_path):
     assert_same_fit(fit, RGCCA(2, tau=0.5).fit(blocks), 1e-4 if holder == "float32" else 2e-6)
 
 
-@pytest.mark.parametrize("name", ["ridge", "optimal", "mcoa", "gcca"])
+@pytest.mark.parametrize("name", ["ridge", "optimal", "mcoa", "sparsity", "gcca"])
 def test_draws_in_a_subspace_equal_direct_ones(name, by):
     model, rng = MODELS[name], np.random.default_rng(0)
     data, counts = model._read(study()), rng.multinomial(N, np.ones(N) / N, size=3) * 1.0

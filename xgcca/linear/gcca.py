@@ -33,6 +33,7 @@ from xgcca.solvers.linear.carroll import CarrollFit, carroll
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
 from xgcca.solvers.linear.data.scatter import Scatter
+from xgcca.solvers.linear.routes import Job, member_bytes
 from xgcca.solvers.linear.saturation import Taus
 from xgcca.solvers.linear.solve import Observer, Routed, solve_carroll
 from xgcca_backends import Array, namespace, read
@@ -246,6 +247,10 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     def _estimates(self, data: Dataset) -> Estimates:
         return _estimates(self._solution.score_map, self._solution.loadings)
+
+    def _member_bytes(self, data: Dataset) -> int:
+        plan = self._plan(data)
+        return member_bytes(plan.data.rows(), plan.scalings, Job(plan.n_components))
 
     def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
         return self._replicates(self._plan(data), row_weights, row_weights.shape[0])

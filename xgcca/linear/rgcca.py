@@ -18,6 +18,7 @@ from xgcca.linear.shared import LinearEstimator, listed, prepared_for_fit, repor
 from xgcca.linear.solution import BlockSolution, LinearSolution, solution_of
 from xgcca.solvers.linear.components.fit import fit
 from xgcca.solvers.linear.data.scatter import Scatter
+from xgcca.solvers.linear.routes import job_of, member_bytes
 from xgcca.solvers.linear.solve import Observer, Routed, solve_criterion
 from xgcca_backends import Array, backend_of, namespace, read
 
@@ -211,6 +212,10 @@ class RGCCA(LinearEstimator[LinearSolution]):
             for weights, block in zip(self._all_weights(), self._solution.blocks, strict=True)
         ]
         return refits.estimates_of(blocks, self._plan(data)[1], 1)
+
+    def _member_bytes(self, data: Dataset) -> int:
+        data, (problem, scalings, *_) = self._plan(data)
+        return member_bytes(data.rows(), scalings, job_of(problem, data.rows(), scalings))
 
     def _refit(self, data: Dataset, row_weights: Array) -> Replicates:
         observed = self._solution.score_map if self.__sklearn_is_fitted__() else None

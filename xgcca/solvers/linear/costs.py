@@ -16,6 +16,7 @@ Report: TypeAlias = Callable[[str], None]
 MILLISECOND = 1e8
 # Rounds for components that stand out from the noise, with the first and the last passes.
 ROUNDS = 10
+WORKING_SET_ROUNDS = 4
 # For each component. It lies between the few of strong components and the hundreds of noise.
 SWEEPS = 40
 _GPU_SPEED = 100

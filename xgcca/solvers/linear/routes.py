@@ -7,7 +7,7 @@ subspace    Large blocks are confined to a few directions, which grow. See `subs
 The first two are the direct routes. A subspace that grows too slowly gives way to them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from xgcca.solvers.linear.data.operators import KERNEL_ROWS
 from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_reduced, prepare_rows
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.subspace.criterion import is_plain
+from xgcca.solvers.linear.subspace.working_set import support
 from xgcca_backends import free_memory, require_memory
 
 # So many columns in all cost a small problem little, and spare their blocks the passes.
@@ -37,6 +38,8 @@ class Job(NamedTuple):
     """Blocks that cannot be confined to a subspace."""
     estimated: frozenset[int] = frozenset()
     """Blocks whose τ is estimated, from a Gram matrix for each component."""
+    supports: Mapping[int, int] = {}
+    """For each block with sparse weights, about how many differ from 0."""
     is_one_by_one: bool = False
     remedy: str = "Use fewer variables."
     """For a factorisation that cannot be avoided, and does not fit in memory."""
@@ -88,6 +91,23 @@ def route_of(rows: WeightedRows, scalings: Sequence[Scaling], job: Job) -> Route
     return Route(is_reduced, growing, inf if is_swept else direct / each)
 
 
+def member_bytes(rows: WeightedRows, scalings: Sequence[Scaling], job: Job) -> int:
+    """About the working memory of one member of a batch of row weights."""
+    route, n, width = route_of(rows, scalings, job), rows.n_rows, sum(rows.widths)
+    if route.growing:
+        # A batch fills a GPU's memory, so there it must leave room for full bases.
+        gain = costs.basis_limit(job.n_components) if rows.backend.is_gpu else 3 * job.n_components
+        size = costs.start_size(job.n_components, 2) + gain
+        cells = (size * (n + p) if j in route.growing else n * p for j, p in enumerate(rows.widths))
+        return 16 * sum(cells)
+    n_scores = width if route.is_reduced else n
+    matrices = sum(n_scores * min(n_scores, own) for own in rows.widths)
+    copies = min(n, 6 * width) * width * route.is_reduced
+    if any(scaling.has_gaps for scaling in scalings):
+        copies = n * width
+    return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(scalings))
+
+
 def least_work(n_rows: int, widths: Sequence[int]) -> float:
     """Of one fit of dense blocks in memory, without the time spent in Python."""
     blocks = [BlockCost(n_rows, width, n_rows * width) for width in widths]
@@ -104,10 +124,11 @@ def _by_blocks(
     blocks: Sequence[BlockCost], scalings: Sequence[Scaling], job: Job, members: int
 ) -> _Price:
     work = n_bytes = 0.0
+    constrained = job.whole | set(job.supports)
     n_fits = job.n_candidates * max(job.n_orders, 1)
     for j, (block, scaling) in enumerate(zip(blocks, scalings, strict=True)):
         n_products = 2 * costs.SWEEPS * job.n_components * len(scaling.shape)
-        if _is_factorised(block, scaling) and (scaling.needs_spectrum or j not in job.whole):
+        if _is_factorised(block, scaling) and (scaling.needs_spectrum or j not in constrained):
             basis = BlockCost(block.n_rows, block.size, block.n_rows * block.size)
             repeats = job.n_components if j in job.estimated else 1
             sweeps = n_products * basis.product(n_fits * job.n_starts)
@@ -130,6 +151,13 @@ def _by_covariance(
 
 
 def _growing(blocks: Sequence[BlockCost], job: Job) -> tuple[int, ...]:
+    # A dense copy of some columns must not outgrow the non-zeros of all of them.
+    if any(
+        blocks[j].width > _WHOLE_COLUMNS
+        and blocks[j].n_rows * _working_set(blocks[j], job, j, 1).width > blocks[j].stored
+        for j in job.supports
+    ):
+        return ()
     growing, n_whole = [], sum(blocks[j].width for j in job.whole)
     for j in sorted(set(range(len(blocks))) - job.whole, key=lambda j: blocks[j].width):
         is_narrow = blocks[j].size <= 3 * costs.start_size(job.n_components, 1)
@@ -140,29 +168,36 @@ def _growing(blocks: Sequence[BlockCost], job: Job) -> tuple[int, ...]:
     return tuple(sorted(growing))
 
 
+def _working_set(block: BlockCost, job: Job, j: int, members: int) -> BlockCost:
+    width = job.supports[j] * (job.n_components + job.n_starts + members * job.n_candidates)
+    return block._replace(width=min(block.width, width))
+
+
 def _in_subspace(
     blocks: Sequence[BlockCost], growing: Sequence[int], job: Job, members: int, speed: float
 ) -> tuple[_Price, float]:
     """The price, and the work of one round."""
-    large = [blocks[j] for j in growing]
-    whole = [block for j, block in enumerate(blocks) if j not in growing]
-    n_whole = sum(block.width for block in whole)
     count, repeats = (1, job.n_components) if job.is_one_by_one else (job.n_components, 1)
-    python = (3 + count * len(blocks)) * costs.MILLISECOND * speed / 2
-    each = costs.round_cost(large, n_whole, count * job.n_candidates**0.5, members, python)
-    # Rearranged rows share nothing but noise, which takes more rounds.
-    n_rounds = costs.ROUNDS
+    n_bases, n_rounds = members, costs.ROUNDS
     if job.n_orders:
-        each, n_rounds = costs.round_cost(large, n_whole, 1, job.n_orders, python), 2 * n_rounds
-    setup = sum(block.spectrum() + block.n_rows * block.width * n_whole for block in whole)
+        # Rearranged rows share nothing but noise, which takes more rounds.
+        count, repeats, n_bases, n_rounds = 1, job.n_components, job.n_orders, 2 * n_rounds
+    elif set(growing) <= set(job.supports):
+        n_rounds = costs.WORKING_SET_ROUNDS
+    # Whole blocks and working sets are held as dense scores.
+    held = [block for j, block in enumerate(blocks) if j not in growing]
+    held += [_working_set(blocks[j], job, j, n_bases) for j in growing if j in job.supports]
+    large, n_held = [blocks[j] for j in growing], sum(block.width for block in held)
+    python = (3 + count * len(blocks)) * costs.MILLISECOND * speed / 2
+    each = costs.round_cost(large, n_held, round(count * job.n_candidates**0.5), n_bases, python)
+    setup = sum(block.n_rows * block.width * (block.width + 2 * n_held + 400) for block in held)
     setup += sum(blocks[j].gram() for j in job.estimated)
     size = costs.start_size(count, members) + costs.basis_limit(count)
-    cells = sum(size * (b.n_rows + b.width) for b in large) + n_whole * blocks[0].n_rows
-    cells += 4 * (n_whole + size * len(large)) ** 2
+    cells = sum(size * (block.n_rows + block.width) for block in large) + n_held * large[0].n_rows
+    cells += 4 * (n_held + size * len(large)) ** 2
     cells += sum(2 * blocks[j].size ** 2 for j in job.estimated)
-    return _Price(
-        repeats * (n_rounds * each + members * setup), 16 * members * cells
-    ), repeats * each
+    work = repeats * (n_rounds * each + n_bases * setup)
+    return _Price(work, 16 * members * cells), repeats * each
 
 
 def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **more: int) -> Job:
@@ -174,7 +209,17 @@ def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **
         widths[j] >= rows.n_rows - 1 and any(0 in (spec.tau or ()) for spec in specs)
         for j, specs in enumerate(own)
     ]
-    is_whole = [is_open[j] or not all(is_plain(s) for s in specs) for j, specs in enumerate(own)]
+    # A working set cannot follow a superblock's weights, or a deflation that mixes the columns.
+    supports = {
+        j: max(support(spec.modes[0]) for spec in own[j])
+        for j in blocks
+        if not (problem.superblock or problem.deflation == "weights")
+        and all(s.is_sparse and not (s.has_factors or s.is_signed) for s in own[j])
+    }
+    is_whole = [
+        is_open[j] or not (j in supports or all(map(is_plain, specs)))
+        for j, specs in enumerate(own)
+    ]
     is_estimated = [any(spec.tau is None for spec in specs) for specs in own]
     is_one_by_one = any(is_estimated) or any(scaling.has_gaps for scaling in scalings)
     # These deflations leave something that the deflated blocks alone do not show.
@@ -186,6 +231,7 @@ def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **
         n_starts=problem.n_starts,
         whole=frozenset(j for j in blocks if is_whole[j] or hub(is_whole) or is_direct),
         estimated=frozenset(j for j in blocks if is_estimated[j] or hub(is_estimated)),
+        supports=supports,
         is_one_by_one=is_one_by_one,
         remedy="Give tau as a number." if any(is_estimated) else remedy,
     )._replace(**more)

@@ -48,7 +48,8 @@ def solve_criterion(
     """RGCCA's or MGCCA's fit for each problem. They share the work on the rows."""
     jobs = [job_of(problem, rows, scalings, n_candidates=n_candidates) for problem in problems]
     job = max(jobs, key=lambda job: len(job.estimated))._replace(
-        whole=frozenset().union(*(job.whole for job in jobs))
+        whole=frozenset().union(*(job.whole for job in jobs)),
+        supports={j: size for job in jobs for j, size in job.supports.items()},
     )
 
     def in_subspace(prepared: Prepared, route: Route) -> list[tuple[Prepared, LinearFit]]:

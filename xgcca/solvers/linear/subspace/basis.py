@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from xgcca.solvers.core.algebra import join, norm, product, reciprocal, unit
+from xgcca.solvers.linear.costs import basis_limit
 from xgcca.solvers.linear.data.operators import Operator
 from xgcca.solvers.linear.data.spectrum import spectrum
 from xgcca_backends import Array, eigh, namespace, read
@@ -99,6 +100,9 @@ class Basis:
             scores=join([self.scores, self.operator.times(steps)], axis=1),
             directions=join([self.directions, steps], axis=1),
         )
+
+    def is_full(self, n_first: int, n_residuals: int) -> bool:
+        return self.size > n_first + basis_limit(n_residuals)
 
     def compressed(self, n_first: int, coordinates: Array) -> Self:
         """The first directions, and what the coordinates (B, ·, k) need of the others."""

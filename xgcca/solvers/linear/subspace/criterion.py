@@ -18,6 +18,7 @@ from xgcca.solvers.linear.data.shrinkage import optimal_tau
 from xgcca.solvers.linear.problem import BlockSpec, Problem
 from xgcca.solvers.linear.subspace.basis import Basis, Probe
 from xgcca.solvers.linear.subspace.growth import Effort, Grown, first_bases, grow
+from xgcca.solvers.linear.subspace.working_set import with_working_sets
 from xgcca_backends import Array, backend_of, read
 
 
@@ -110,7 +111,11 @@ def _grown(operators: Sequence[Operator], problem: Problem, effort: Effort) -> G
             whole.append(Basis.of_columns(operator))
     # Two blocks that are linked only to each other have no local optima.
     is_pair = len(problem.connection) == 2 and not any(problem.connection[j][j] for j in (0, 1))
-    bases = first_bases(operators, whole, len(problem.specs), problem.seed, not is_pair)
+    sparse = [j for j in effort.growing if problem.specs[0][j].is_sparse]
+    own_lead = bool(sparse) or not is_pair
+    bases = first_bases(operators, whole, len(problem.specs), problem.seed, own_lead)
+    if sparse:
+        bases = with_working_sets(bases, sparse, problem)
     precision = max(effort.tol, *(operator.epsilon for operator in operators))
     # A user's own scheme may work on only one kind of array.
     effort = replace(effort, may_move=problem.scheme.degree is not None)

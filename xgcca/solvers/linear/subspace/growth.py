@@ -6,7 +6,7 @@ from math import inf, isfinite, log
 from typing import Generic, NamedTuple, TypeVar
 
 from xgcca.solvers.core.algebra import TINY, join, norm, unit
-from xgcca.solvers.linear.costs import Report, basis_limit, is_for_host, start_size, unreported
+from xgcca.solvers.linear.costs import Report, is_for_host, start_size, unreported
 from xgcca.solvers.linear.data.operators import Operator, Stored
 from xgcca.solvers.linear.subspace.basis import Basis, Probe
 from xgcca.solvers.linear.subspace.reduction import Reduction, Subspace
@@ -72,7 +72,7 @@ def first_bases(
         else:
             targets = 1e-3 * unit(targets)
             for known in filter(None, bases):
-                leading = known.scores[:, :size, :]
+                leading = known.scores[:, : min(size, known.size), :]
                 rest = backend.zeros((1, size - leading.shape[1], length))
                 leading = leading / (xp.max(norm(leading), axis=1, keepdims=True) + TINY)
                 targets = targets + join([leading, rest], axis=1)
@@ -164,7 +164,7 @@ def _examined(
 
     steps, n_same = pooled(xp.where(excess > 0.3, steps, 0.0)), basis.size
     course.solutions = [*course.solutions[1 - _REMEMBERED :], pooled(reduction.here(probe.weights))]
-    if basis.size > course.n_first + basis_limit(steps.shape[1]):
+    if basis.is_full(course.n_first, steps.shape[1]):
         backend = basis.operator.backend
         padded = [
             join([own, backend.zeros((1, own.shape[1], basis.size - own.shape[2]))], axis=2)

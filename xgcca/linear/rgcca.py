@@ -258,13 +258,17 @@ class RGCCA(LinearEstimator[LinearSolution]):
         def counted(weights: Array) -> str:
             return listed(namespace(weights).count_nonzero(weights[0, ...], axis=1), "d")
 
+        heading, shares = "explained variance", [b.added_explained for b in solution.blocks]
+        if (common := solution.common_explained) is not None:
+            # A block's own scores explain it even where it has no part in the common component.
+            heading, shares[:-1] = "explained by the superblock", namespace(common).unstack(common)
         facts: list[tuple[str, ...]] = [
             *([("route", solution.route)] if solution.route else []),
             ("criterion", listed(solution.criterion, ".4g")),
             ("outer explained variance", listed(solution.outer_explained, ".1%")),
             ("inner explained variance", listed(solution.inner_explained, ".1%")),
             ("tau", *(listed(block.tau) for block in solution.blocks)),
-            ("explained variance", *(listed(b.added_explained, ".1%") for b in solution.blocks)),
+            (heading, *(listed(own, ".1%") for own in shares)),
             ("non-zero weights", *map(counted, self._all_weights())),
             ("rank", *map(_rank_in_words, solution.blocks)),
             *self._constant_column_facts(),

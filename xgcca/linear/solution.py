@@ -55,6 +55,8 @@ class LinearSolution:
     n_agreeing: Array
     scatter: Scatter | None = None
     route: str = ""
+    common_explained: Array | None = None
+    """(J, H): the share of each block's variance that each score of the superblock explains."""
 
 
 def all_operators(prepared: Prepared, plan: Plan) -> tuple[Operator, ...]:
@@ -120,7 +122,15 @@ def solution_of(
         fit.n_agreeing[0, :],
         scatter,
         route,
+        _common_shares(shares[-1], prepared) if problem.superblock else None,
     )
+
+
+def _common_shares(whole: Explained, prepared: Prepared) -> Array:
+    xp, split = namespace(whole.loadings), joined(prepared.operators).split
+    variances = [(own / xp.max(own))[0, :] ** 2 for own in split(whole.deviation)]
+    parts = zip(split(whole.loadings[0, ...] ** 2), variances, strict=True)
+    return xp.stack([squares @ own / xp.sum(own) for squares, own in parts])
 
 
 def _outer_share(shares: list[Explained], count: int) -> Array:

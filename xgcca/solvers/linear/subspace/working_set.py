@@ -74,7 +74,9 @@ def support(mode: ModeSpec) -> int:
     return min(ceil(2.5 * max(mode.l1_bound or (mode.size,)) ** 2), mode.size)
 
 
-def with_working_sets(bases: Sequence[Basis], blocks: Sequence[int], problem: Problem) -> list[Basis]:
+def with_working_sets(
+    bases: Sequence[Basis], blocks: Sequence[int], problem: Problem
+) -> list[Basis]:
     """For the `blocks`, the columns that best reach the scores from which sweeps would start."""
     count, operators = len(problem.specs), [basis.operator for basis in bases]
     backend = operators[0].backend

@@ -106,14 +106,17 @@ def report_constant_columns(schema: Schema, block: int, mask: Array) -> None:
     mask = to_host(mask).ravel()
     if not mask.any():
         return
+    is_adjusted = schema.within or schema.blocks[block].adjusted
+    after = " once adjusted for the covariates or `within`" if is_adjusted else ""
     if mask.all():
         raise ValueError(
-            f"Every column of {describe(schema, block)} is constant, so it cannot agree with "
-            "any other block. Leave the block out."
+            f"Every column of {describe(schema, block)} is constant{after}, so it cannot agree "
+            "with any other block. Leave the block out"
+            + (", or spare it with adjust=." if schema.blocks[block].adjusted else ".")
         )
     columns = np.flatnonzero(mask).tolist()
     labels = (column_label(schema.blocks[block], column) for column in columns)
     warn(
-        f"Constant columns in {describe(schema, block)} get weight 0: "
+        f"Constant columns in {describe(schema, block)}{after} get weight 0: "
         f"{some(labels, len(columns), limit=10)}."
     )

@@ -18,27 +18,31 @@ from xgcca_backends import Array, to_host
 
 # Up to so many cells, a fit's time goes into its steps and not into passes over the data.
 _SMALL_CELLS = 1 << 17
+# What such a fit goes over often, at most.
+_SMALL_BYTES = 8 * _SMALL_CELLS
 # The size of a score beside its block's largest, below which it is rounding error.
 _ROUNDING = {"float32": 1e-5, "float64": 1e-9}
 
 
-def cross_validate(families: list[Family], whole: Split, judge: Judge, schedule: Schedule) -> Array:
+def cross_validate(
+    families: list[Family], n_candidates: int, whole: Split, judge: Judge, schedule: Schedule
+) -> Array:
     """Objects (candidates, F). NaN where a candidate has more components than the data allow."""
     data, batches = whole.training, list[Family]()
-    members = schedule.members(families[0].fits[0], data)
+    n_cells = data.n_rows * sum(prod(block.shape) for block in data.schema.blocks)
+    is_small = n_cells <= _SMALL_CELLS
+    members = schedule.members(families[0].fits[0], data, cached_bytes=_SMALL_BYTES * is_small)
     for fits, served, nests in families:
         count = -(-len(fits) // schedule.members(fits[0], data, cached_bytes=1))
         batches += map(Family, split(fits, count), split(served, count), [nests] * count)
-    n_candidates = sum(len(own) for family in families for own in family.served)
     fits_per_fold = 1 + len(judge.inner_folds(whole.fold(0)))
-    size = 1 if data.unfilled else min(max(members // fits_per_fold, 1), len(whole.folds))
+    size = min(max(members // fits_per_fold, 1), len(whole.folds)) if whole.shares_data else 1
     # A batch is one candidate on many folds, or many candidates on one: whichever makes fewer.
     most = max(len(family.fits) for family in batches)
-    is_small = data.n_rows * sum(prod(block.shape) for block in data.schema.blocks) <= _SMALL_CELLS
     by_candidate = most == 1 or (is_small and most < size * fits_per_fold)
 
     def run(positions: range) -> DrawResults:
-        splits = [whole.fold(position).imputed_anew() for position in positions]
+        splits = [whole.fold(position).as_seen() for position in positions]
         inner = list(map(judge.inner_folds, splits))
         weights = [
             np.vstack([s.folds.training, k.training]) for s, k in zip(splits, inner, strict=True)

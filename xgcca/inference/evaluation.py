@@ -145,7 +145,7 @@ def evaluate(
     truth = Outcome.of(split.testing.unfilled or split.testing)
     family = Family([clone(model.estimator)], [[(h, h + 1) for h in range(count)]], nests=False)
     judge = PredictionJudge([predictor.head] * count, predictor.cross_fit, truth)
-    results = cross_validate([family], split, judge, schedule)
+    results = cross_validate([family], count, split, judge, schedule)
     if any(isinstance(result, float) for result in results[-1]):
         raise ValueError(
             f"In some fold, the rank of a block is less than the {count} components. Ask for fewer."
@@ -165,7 +165,7 @@ def evaluate(
         scores,
         len(repeats),
         np.array(by_fold),
-        labelled_rows(values, split.testing.origin, names, has_classes, is_prediction=True),
+        labelled_rows(values, split.testing.origin, names, is_prediction=True, library=None),
         parts,
         (everything.confusion() / len(repeats), names) if has_classes else None,
     )

@@ -40,6 +40,8 @@ class Split:
     training: Dataset
     testing: Dataset
     folds: Folds
+    splits_labels: bool
+    """Whether some fold tests only a part of the rows of a label of `within`."""
 
     @classmethod
     def of(
@@ -74,17 +76,30 @@ class Split:
         folds = Folds.listed(listed, units, row_weights(testing))
         folds = replace(folds, trained=folds.trained * complete)
         _check(folds, class_codes(testing) if is_classifier(estimator) else None)
-        return cls(training, testing, folds)
+        splits_labels = (within := testing.within) is not None and any(
+            np.isin(within[rows], within[~rows]).any() for rows in folds.tested > 0
+        )
+        return cls(training, testing, folds, splits_labels)
 
     def fold(self, position: int) -> Self:
         return replace(self, folds=self.folds[position : position + 1])
 
-    def imputed_anew(self) -> Self:
-        """Of one fold: if any cell was imputed, it is so again from the training rows alone."""
-        if self.training.unfilled is None:
-            return self
-        imputed = refit_imputation(self.training, self.folds.training[0])
-        return replace(self, training=imputed, testing=imputed)
+    @property
+    def shares_data(self) -> bool:
+        """Whether all the folds see the same numbers, so that they can form a batch."""
+        return self.training.unfilled is None and not self.splits_labels
+
+    def as_seen(self) -> Self:
+        """Of one fold: cells are imputed from its training rows, and test rows centred alone."""
+        training, testing = self.training, self.testing
+        if training.unfilled is not None:
+            training = testing = refit_imputation(training, self.folds.training[0])
+        if self.splits_labels:
+            labels = np.unique(
+                2 * np.asarray(testing.within) + (self.folds.tested[0] > 0), return_inverse=True
+            )
+            testing = replace(testing, within=labels[1])
+        return replace(self, training=training, testing=testing)
 
     def repeats(self) -> list[range]:
         """The folds in runs, within which no row is tested twice."""

@@ -9,14 +9,15 @@ import numpy as np
 
 from xgcca.core.checks import whole_number
 from xgcca.core.protocol import Model
+from xgcca.core.tables import objects
 from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.cross_validation import cross_validate
-from xgcca.inference.draws import Shuffler
 from xgcca.inference.folds import Split
-from xgcca.inference.grids import configured, families, for_components
+from xgcca.inference.grids import Family, configured, families, for_components
 from xgcca.inference.judges import AgreementJudge, PredictionJudge, VarianceJudge, pooled
-from xgcca.inference.permutation import permuted_statistics, share_as_large
+from xgcca.inference.permutation import null_statistics, share_as_large
 from xgcca.inference.search_result import SearchResult
+from xgcca.inference.shuffling import Shuffler
 from xgcca.inference.study import private_copy
 from xgcca.inputs import Dataset
 from xgcca.inputs.messages import warn
@@ -48,7 +49,12 @@ class ByFolds:
                 f"{_MOST_SCORES:,} fits. Use a coarser grid, or fewer folds."
             )
         by = self._by_prediction if is_predictor(self.estimator) else self._by_agreement
-        metric, scores = by(settings, families(self.estimator, settings, component))
+        groups = families(self.estimator, settings, component)
+        if len(groups) > 1:
+            groups = [
+                own for own in groups if own.nests or _has_room(own, self.split.training)
+            ] or groups
+        metric, scores = by(settings, groups)
         means = scores.mean(axis=1)
         if np.isnan(means).all():
             raise ValueError(
@@ -66,7 +72,7 @@ class ByFolds:
             settings, means, {"deviation": scores.std(axis=1)}, scores, metric=metric
         )
 
-    def _by_prediction(self, settings: Settings, groups: Any) -> tuple[str, Array]:
+    def _by_prediction(self, settings: Settings, groups: list[Family]) -> tuple[str, Array]:
         scoring = default_scoring(self.estimator) if self.scoring is None else self.scoring
         metric, split = _name_of(scoring), self.split
         changes = ({k: v for k, v in own.items() if k.startswith("head")} for own in settings)
@@ -78,8 +84,13 @@ class ByFolds:
             for rows in split.folds.tested * (split.folds.weights > 0)
         ):
             judge = replace(judge, scoring=scoring)
-            return metric, cross_validate(groups, split, judge, self.schedule).astype(float)
-        results, repeats = cross_validate(groups, split, judge, self.schedule), split.repeats()
+            return metric, cross_validate(
+                groups, len(settings), split, judge, self.schedule
+            ).astype(float)
+        results, repeats = (
+            cross_validate(groups, len(settings), split, judge, self.schedule),
+            split.repeats(),
+        )
         scores = np.full((len(settings), len(repeats)), np.nan)
         for candidate, repeat in np.ndindex(scores.shape):
             own = results[candidate, repeats[repeat]]
@@ -87,7 +98,7 @@ class ByFolds:
                 scores[candidate, repeat] = pooled(own, truth).score(scoring)
         return metric, scores
 
-    def _by_agreement(self, settings: Settings, groups: Any) -> tuple[str, Array]:
+    def _by_agreement(self, settings: Settings, groups: list[Family]) -> tuple[str, Array]:
         if self.scoring is not None:
             raise ValueError(
                 f"scoring={self.scoring!r} needs predictions. Wrap the model in "
@@ -109,7 +120,22 @@ class ByFolds:
                     "held-out rows. Choose n_components from explained_variance_."
                 )
             judge, metric = VarianceJudge(), "held-out variance"
-        return metric, cross_validate(groups, self.split, judge, self.schedule).astype(float)
+        return metric, cross_validate(
+            groups, len(settings), self.split, judge, self.schedule
+        ).astype(float)
+
+
+def _has_room(family: Family, data: Dataset) -> bool:
+    """False if the shapes of the blocks rule out the numbers of components, and nothing else."""
+    try:
+        Model(family.fits[0]).links(data)
+    except ValueError as refusal:
+        try:
+            Model(configured(family.fits[0], {"n_components": 1})).links(data)
+        except ValueError:
+            raise refusal from None
+        return False
+    return True
 
 
 def _name_of(scoring: Any) -> str:
@@ -144,25 +170,40 @@ class ByPermutation:
         data, inner = self.data, Schedule(1, self.schedule.batch_size, progress=False)
 
         def run(positions: range) -> DrawResults:
-            model = private_copy(configured(self.estimator, settings[positions[0]]))
-            statistics = permuted_statistics(model, data, self.shuffler, self.count, inner)
-            total = statistics.sum(axis=1) if component is None else statistics[:, component - 1]
-            return DrawResults({"totals": total[None, :]}, {})
+            model = Model(private_copy(configured(self.estimator, settings[positions[0]])))
+            try:
+                model.fit(data)
+            except ValueError as refusal:
+                return DrawResults({"totals": objects([refusal])}, {})
+            nulls = null_statistics(model, data, self.shuffler, self.count, inner)
+            total = nulls.sum(axis=-1) if component is None else nulls[..., component - 1]
+            return DrawResults({"totals": objects([total])}, {})
 
-        results = self.schedule.run(run, len(settings), 1, data.backend, "candidates")
-        totals = results.each["totals"]
+        results = self.schedule.run(run, len(settings), 1, data.backend, "candidates").each[
+            "totals"
+        ]
+        fitted = np.array([not isinstance(own, ValueError) for own in results])
+        if not fitted.any():
+            raise results[0]
+        if not fitted.all():
+            warn(f"{sum(~fitted)} candidate(s) could not be fitted. {results[~fitted][0]}")
+        totals = np.stack(results[fitted], axis=1)
         # The observed order counts among the others here, which keeps the test exact.
         exact = _standardised(totals, totals)
-        largest = np.nanmax(exact, axis=0)[1:]
-        pvalues = [share_as_large(np.append(own, largest), data) for own in exact[:, 0]]
-        columns = {"statistic": totals[:, 0], "pvalue": np.array(pvalues)}
-        scores = _standardised(totals, totals[:, 1:])[:, 0]
+        scores, statistics, pvalues = np.full((3, len(settings)), np.nan)
+        scores[fitted] = _standardised(totals, totals[..., 1:])[0, :, 0]
+        statistics[fitted] = totals[0, :, 0]
+        # Each candidate is set against the best of every draw, under the less favourable null.
+        largest = np.nanmax(exact, axis=1, keepdims=True)[..., 1:].repeat(exact.shape[1], axis=1)
+        rivals = np.concatenate([exact[..., :1], largest], axis=-1)
+        pvalues[fitted] = share_as_large(rivals.T, data).max(axis=1)
+        columns = {"statistic": statistics, "pvalue": pvalues}
         return SearchResult(settings, scores, columns, metric="deviations above permutations")
 
 
 def _standardised(totals: Array, reference: Array) -> Array:
     """A statistic that no permutation moves stands 0 deviations above them."""
-    mean, deviation = reference.mean(axis=1, keepdims=True), reference.std(axis=1, keepdims=True)
+    mean, deviation = reference.mean(axis=-1, keepdims=True), reference.std(axis=-1, keepdims=True)
     return (totals - mean) / np.where(deviation > 1e-7 * np.abs(mean), deviation, np.inf)
 
 
@@ -180,6 +221,8 @@ def sequentially(
             "the best score of each number of components."
         )
     total = whole_number(model.estimator.n_components, "With sequential=True, n_components")
+    # Too many are refused now, and not after the search for the first ones.
+    model.links(data)
     # Later components need no fitting, unless another setting has an entry for each.
     others = (getattr(model.estimator, name) for name in set(_BY_COMPONENT) - names)
     stops_early = all(value is None or np.isscalar(value) for value in others)

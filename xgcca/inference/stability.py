@@ -13,7 +13,7 @@ from xgcca.core.checks import as_list, number_within, seed_of, whole_number
 from xgcca.core.protocol import Model
 from xgcca.core.replicates import Replicates
 from xgcca.core.tables import objects, table_of, variable_labels
-from xgcca.inference.batches import DrawResults, Schedule
+from xgcca.inference.batches import MOST_DRAWS, DrawResults, Schedule
 from xgcca.inference.draws import Resampler
 from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
@@ -154,7 +154,7 @@ def stability_selection(
     >>> int(result.selected["block_1"].sum()), result.model.transform(blocks)["block_1"].shape
     (4, (200, 1))
     """
-    count = whole_number(n_resamples, "n_resamples")
+    count = whole_number(n_resamples, "n_resamples", MOST_DRAWS)
     if threshold is not None:
         number_within(threshold, "threshold", 0, 1)
     schedule, seed = Schedule(n_jobs, batch_size, progress), seed_of(random_state, fresh=True)
@@ -162,8 +162,7 @@ def stability_selection(
     resampler, asked = Resampler.of(data, seed, stratify), _asked_counts(keep, data)
     observed.fit(data)
     with data.backend.activate():
-        whole = observed.refit(data, data.backend.asarray(resampler.weights[None, :])).estimates()
-        used = [int(np.count_nonzero(own)) for own in _importances(whole, data)]
+        used = [int(np.count_nonzero(own)) for own in _importances(observed.estimates(data), data)]
     kept = [own or default for own, default in zip(asked, used, strict=True)]
     limits = [None if _is_sparse(observed, j) else own for j, own in enumerate(kept)]
     tally = resample(

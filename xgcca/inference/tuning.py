@@ -11,13 +11,12 @@ from sklearn.utils.metaestimators import available_if
 
 from xgcca.core.checks import one_of, seed_of, whole_number
 from xgcca.core.tables import table_of
-from xgcca.inference.batches import Schedule
-from xgcca.inference.draws import Shuffler
+from xgcca.inference.batches import MOST_DRAWS, Schedule
 from xgcca.inference.folds import Split
 from xgcca.inference.grids import as_grids, candidate_settings
-from xgcca.inference.permutation import EXCHANGES
 from xgcca.inference.search_result import SearchResult
 from xgcca.inference.searching import ByFolds, ByPermutation, Scoring, refitted, sequentially
+from xgcca.inference.shuffling import Shuffler
 from xgcca.inference.study import read_data
 from xgcca.inputs import Dataset
 from xgcca.inputs.blocks import refuse_misordered_outcome
@@ -58,7 +57,7 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         `n_components`, the components' agreements are summed, each less 2/√n. Where a fold has too
         few rows or lacks a class, each repeat's predictions are pooled and scored together.
     n_permutations : int, default=199
-    exchange : "auto", "whole" or "within", default="auto"
+    exchange : str, or one for each level of `groups`, default="auto"
         As for `permutation_test`.
     random_state : int or NumPy generator, optional
         None gives the same folds every time, and fresh permutations.
@@ -98,7 +97,7 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         n_repeats: int = 1,
         scoring: Any = None,
         n_permutations: int = 199,
-        exchange: str = "auto",
+        exchange: Any = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
         batch_size: int | None = None,
@@ -150,9 +149,10 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
             raise ValueError('method="permutation" uses no scoring and no head. Use method="cv".')
         if data.weights is not None:
             raise ValueError('Rows of unequal weight are not exchangeable. Use method="cv".')
-        count = whole_number(self.n_permutations, "n_permutations")
-        exchange = one_of(self.exchange, "exchange", EXCHANGES)
-        shuffler = Shuffler.of(data, seed_of(self.random_state, fresh=True), exchange)
+        count = whole_number(self.n_permutations, "n_permutations", MOST_DRAWS)
+        shuffler = Shuffler.of(
+            data, seed_of(self.random_state, fresh=True), self.exchange, flip_signs=True
+        )
         return ByPermutation(self.model, data, shuffler, count, schedule)
 
     @property
@@ -238,11 +238,15 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
             return float(best.score(blocks, y, sample_weight))
         return predictions_for(best, blocks, y, sample_weight).score(self.scoring)
 
+    @property
+    def _best(self) -> Any:
+        """With the output that was asked of the search."""
+        return copy(self.best_estimator_).set_output(**getattr(self, "_sklearn_output_config", {}))
+
     @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
     def transform(self, blocks: Any) -> Any:
         """As the best candidate does."""
-        output = getattr(self, "_sklearn_output_config", {})
-        return copy(self.best_estimator_).set_output(**output).transform(blocks)
+        return self._best.transform(blocks)
 
     @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
     def fit_transform(
@@ -257,9 +261,8 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         """As the best candidate does."""
         return self.best_estimator_.get_feature_names_out(input_features)
 
-    @available_if(_best_has("set_output"))  # type: ignore[untyped-decorator]
     def set_output(self, *, transform: str | None = None) -> Self:
-        """With "pandas" or "polars", make `transform` give all scores as one frame."""
+        """With "pandas" or "polars", give scores or predictions as a frame, as the model would."""
         clone(self.model).set_output(transform=transform)
         if transform is not None:
             # `clone` carries over the attribute of this name.
@@ -269,17 +272,17 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
     def predict(self, blocks: Any) -> Any:
         """As the best candidate does."""
-        return self.best_estimator_.predict(blocks)
+        return self._best.predict(blocks)
 
     @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, blocks: Any) -> Any:
         """As the best candidate does."""
-        return self.best_estimator_.predict_proba(blocks)
+        return self._best.predict_proba(blocks)
 
     @available_if(_best_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, blocks: Any) -> Any:
         """As the best candidate does."""
-        return self.best_estimator_.decision_function(blocks)
+        return self._best.decision_function(blocks)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from xgcca.core.checks import one_of
 from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset, labelling
 from xgcca.inputs.blocks import Blocks
@@ -21,7 +22,6 @@ from xgcca.prediction.outcome import (
     on_host,
     outcome_names,
     read_for,
-    response_values,  # noqa: F401
     row_weights,
 )
 from xgcca_backends import Array
@@ -97,9 +97,34 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
                 f"Every value is missing in {len(empty)} row(s): {some(labels, len(labels))}. They "
                 "get the mean outcome, or the classes' shares in training."
             )
-        names, by_class = outcome_names(model.schema), head.classes is not None
-        values = head.output(method, scores)
-        return labelled_rows(values, data.origin, names, by_class, method == "predict")
+        # scikit-learn's tools, which split `Blocks`, take a prediction for an array.
+        library = "default" if isinstance(blocks, Blocks) else None
+        library = getattr(self, "_sklearn_output_config", {}).get("transform", library)
+        values, is_prediction = head.output(method, scores), method == "predict"
+        result = labelled_rows(
+            values, data.origin, outcome_names(model.schema), is_prediction, library
+        )
+        # Classes may be text, which only NumPy holds.
+        is_plain = result is values and not (is_prediction and head.classes is not None)
+        return labelling.plain(values, data.origin) if is_plain else result
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what predictions come as, whatever the input.
+
+        Parameters
+        ----------
+        transform : "pandas", "polars" or "default", optional
+            "default" is arrays. If nothing is chosen, a list or dict of pandas or xarray blocks
+            gives labelled predictions, and all other input, `Blocks` included, gives arrays.
+
+        Returns
+        -------
+        self
+        """
+        if one_of(transform, "transform", (None, "default", "pandas", "polars")) is not None:
+            # `clone` carries over the attribute of this name.
+            self._sklearn_output_config = {"transform": transform}
+        return self
 
     @property
     def _record(self) -> PredictorFit:

@@ -1,11 +1,13 @@
 """Labelled predictions, and results whose last axis runs over something other than components."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from xgcca.core.tables import table_of
 from xgcca.inputs import labelling
 from xgcca.inputs.dataset import Origin
 from xgcca.inputs.reading import is_pandas, is_xarray
@@ -35,16 +37,22 @@ def one_column(result: Any, name: str) -> Any:
 
 
 def labelled_rows(
-    values: Array, origin: Origin, names: Sequence[Any], by_class: bool, is_prediction: bool
+    values: Array, origin: Origin, names: Sequence[Any], is_prediction: bool, library: str | None
 ) -> Any:
-    """A head's output (n,) or (n, q), with the labels of pandas or xarray input."""
-    if origin.index is None:
-        # Classes may be text, which only NumPy holds.
-        return values if by_class and is_prediction else labelling.plain(values, origin)
-    result = labelling.by_row(values.reshape(len(values), -1), origin)
+    """A head's output (n,) or (n, q), in a `library`, or with any row labels that the input had."""
+    if library == "default" or (library is None and origin.index is None):
+        return values
+    if library is not None:
+        origin = replace(origin, kinds=(library,), outcome=False)
+    columns = values.reshape(len(values), -1)
     if values.ndim == 1:
-        return one_column(result, "prediction" if is_prediction else "decision")
+        names = ["prediction" if is_prediction else "decision"]
+    if library == "polars":
+        return table_of([dict(zip(map(str, names), columns.T, strict=True))], library)
+    result = labelling.by_row(columns, origin)
+    if values.ndim == 1:
+        return one_column(result, names[0])
     result = named_columns(result, names)
-    if by_class and is_pandas(result):
+    if is_pandas(result) and not is_prediction:
         return import_module("xgcca.prediction.frames").ByClass(result)
     return result

@@ -1,5 +1,6 @@
 """A fitted predictor's predictions of new rows, matched with their outcomes by label."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -43,10 +44,11 @@ def predictions_for(predictor: Any, blocks: Any, y: Any, sample_weight: Any) -> 
         )
     if not (rows := (weights > 0) & ~np.isnan(values).all(axis=1)).any():
         raise ValueError("None of the rows has both an outcome and a positive weight.")
+    in_arrays = copy(predictor).set_output(transform="default")
     return Predictions(
         Outcome(values[rows], classes, is_vector(model.schema)),
         weights[rows],
-        lambda method: to_host(getattr(predictor, method)(blocks))[rows],
+        lambda method: to_host(getattr(in_arrays, method)(blocks))[rows],
         tuple(method for method in METHODS if hasattr(predictor, method)),
     )
 

@@ -44,7 +44,7 @@ class Predictions:
         rows = ~np.isnan(self.truth.values).any(axis=1)
         extra = {} if (self.weights[rows] == 1).all() else {"sample_weight": self.weights[rows]}
         scorer = get_scorer(scoring)
-        return float(scorer(_Replay(self), rows, self.truth.as_given()[rows], **extra))
+        return float(scorer(_PredictorHead(self), rows, self.truth.as_given()[rows], **extra))
 
     def confusion(self) -> Array:
         """(q, q): the weight of the rows of each class, by the class predicted."""
@@ -109,7 +109,7 @@ _DIRECT: dict[str, Callable[[Predictions], Any]] = {
 }
 
 
-class _Replay(BaseEstimator):  # type: ignore[misc]
+class _PredictorHead(BaseEstimator):  # type: ignore[misc]
     """Stands for the predictor before a scorer. In place of blocks, it takes a mask of rows."""
 
     def __init__(self, predictions: Predictions) -> None:

@@ -65,7 +65,7 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         Returns
         -------
         array of shape (n,)
-            With the row labels, if the blocks are pandas or xarray objects.
+            With the row labels, for a list or dict of pandas or xarray blocks.
         """
         return self._output("predict", blocks)
 
@@ -125,7 +125,7 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
         Returns
         -------
         array of shape (n,) or (n, n_outcomes), as `y` was
-            With the labels of rows and outcomes, if the blocks are pandas or xarray objects.
+            Labelled by row and outcome, for a list or dict of pandas or xarray blocks.
         """
         return self._output("predict", blocks)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
+from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
 from xgcca.core.checks import whole_number
 from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset
-from xgcca_backends import Array, Backend, free_memory
+from xgcca_backends import Array, Backend, Portable, free_memory, is_distributed
 
 MOST_DRAWS = 1_000_000
 # On a processor, larger batches than this fall out of the cache and run no faster.
@@ -72,15 +72,17 @@ class Schedule:
         batch: Callable[[range], DrawResults],
         count: int,
         size: int,
-        backend: Backend,
+        data: Dataset | Backend,
         title: str,
     ) -> DrawResults:
         """The tally of draws 0 to count − 1, in batches of at most `size`."""
-        workers = effective_n_jobs(self.n_jobs)
+        workers, backend = effective_n_jobs(self.n_jobs), getattr(data, "backend", data)
+        # A cluster's futures mean nothing in another process, and it does the work in any case.
+        require = "sharedmem" if is_distributed(getattr(data, "sources", ())) else None
         batches = split(range(count), max(-(-count // size), workers))
         tasks = split(batches, len(batches) if workers == 1 else _TASKS_PER_WORKER * workers)
         # joblib's multiprocessing backend pickles no closure, and returns no generator.
-        portable = wrap_non_picklable_objects(batch)
+        portable = Portable(batch)
 
         def results(parallel: Parallel, bar: Any) -> Iterator[DrawResults]:
             for wave in split(tasks, -(-len(tasks) // workers)):
@@ -88,7 +90,7 @@ class Schedule:
                 bar.update(sum(len(draws) for task in wave for draws in task))
 
         with (
-            Parallel(self.n_jobs, batch_size=1) as parallel,
+            Parallel(self.n_jobs, batch_size=1, require=require) as parallel,
             tqdm(total=count, desc=title, delay=_QUIET_SECONDS, disable=not self.progress) as bar,
         ):
             return combined(results(parallel, bar))

@@ -188,7 +188,7 @@ def null_statistics(
         cached_bytes=800 * data.n_rows * len(data.sources),
     )
     runs = [
-        schedule.run(partial(_batch, statistics.of, draw, backend), 1 + count, size, backend, title)
+        schedule.run(partial(_batch, statistics.of, draw, backend), 1 + count, size, data, title)
         for title, draw in nulls.items()
     ]
     return np.stack([run.each["statistics"] for run in runs])

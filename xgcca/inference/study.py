@@ -65,4 +65,4 @@ def resample(
     n_scores = sum(scores.shape[1] for scores in Model(model).training_scores)
     size = schedule.members(model, data, extra_bytes=80 * data.n_rows * n_scores)
     # A draw that imputes for itself has cells of its own, which no other can share.
-    return schedule.run(batch, count, 1 if data.unfilled else size, data.backend, title)
+    return schedule.run(batch, count, 1 if data.unfilled else size, data, title)

@@ -15,7 +15,7 @@ Shapes: B members, k vectors, n rows.
 from dataclasses import dataclass, replace
 from typing import Self
 
-from xgcca.solvers.core.algebra import dot, join, norm, reciprocal, take_last
+from xgcca.solvers.core.algebra import join, norm, reciprocal, take_last
 from xgcca.solvers.core.nuisance import by_row, label_sums
 from xgcca_backends import Array, namespace
 
@@ -58,8 +58,8 @@ class Rearrangement:
     embedding: Array | None = None
     """(B, r, n) orthonormal rows, where the block is held as r coordinates."""
     probes: Array | None = None
-    """(B, k, n), as is `mirrors`. In turn, the mirrors take x to x − (x probes') mirrors."""
-    mirrors: Array | None = None
+    """(B, k, n), as is `steps`. Together, the mirrors take x to x − (x probes') steps."""
+    steps: Array | None = None
 
     @classmethod
     def of_orders(cls, orders: Array) -> list[Self]:
@@ -86,13 +86,13 @@ class Rearrangement:
         if self.embedding is not None:
             values = values @ self.embedding
         if self.probes is not None:
-            values = values - (values @ self.probes.mT) @ self.mirrors
+            values = values - (values @ self.probes.mT) @ self.steps
         return xp.astype(values, dtype, copy=False)
 
     def undo(self, values: Array) -> Array:
         """The transpose of `apply`."""
-        if self.mirrors is not None:
-            values = values - (values @ self.mirrors.mT) @ self.probes
+        if self.steps is not None:
+            values = values - (values @ self.steps.mT) @ self.probes
         if self.embedding is not None:
             values = values @ self.embedding.mT
         if self.flips is not None:
@@ -107,25 +107,29 @@ class Rearrangement:
         shift = self.apply(source) - target
         length = norm(shift)
         mirror = shift * (2**0.5 * reciprocal(length, length > 1e-7 * norm(target)))
-        if self.mirrors is None:
-            return replace(self, probes=mirror, mirrors=mirror)
-        probe = mirror - (mirror @ self.mirrors.mT) @ self.probes
-        return replace(
-            self,
-            probes=join([self.probes, probe], axis=1),
-            mirrors=join([self.mirrors, mirror], axis=1),
-        )
+        return self._followed_by(mirror, mirror)
 
     def keeping(self, basis: Array) -> Self:
         """The nearest map that also leaves each row of an orthonormal `basis` (k, n) in place."""
-        xp, result = namespace(basis), self
-        for index in range(basis.shape[0]):
-            vector = basis[None, index : index + 1, :]
-            # The mirror toward the farther of ± the vector disturbs its complement least.
-            is_near = dot(result.apply(vector), vector) > 0
-            result = result.sending(vector, xp.where(is_near, -vector, vector))
-            result = result.sending(vector, vector)
-        return result
+        if not basis.shape[0]:
+            return self
+        xp, moved = namespace(basis), self.apply(basis[None, ...])
+        left, cosines, right = xp.linalg.svd(moved @ basis.mT)
+        # Halfway between each pair of principal vectors. On the complement, these mirrors act as
+        # the least rotation from one span to the other. The second term sets the span itself right.
+        mirrors = (left.mT @ moved + right @ basis) / xp.sqrt(1 + cosines)[..., None]
+        error = moved - (moved @ mirrors.mT) @ mirrors - basis
+        return self._followed_by(join([mirrors, moved], axis=1), join([mirrors, error], axis=1))
+
+    def _followed_by(self, probes: Array, steps: Array) -> Self:
+        if self.steps is None:
+            return replace(self, probes=probes, steps=steps)
+        probes = probes - (probes @ self.steps.mT) @ self.probes
+        return replace(
+            self,
+            probes=join([self.probes, probes], axis=1),
+            steps=join([self.steps, steps], axis=1),
+        )
 
 
 def _taken(values: Array, rows: Array) -> Array:

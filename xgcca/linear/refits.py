@@ -1,7 +1,6 @@
 """Many fits of RGCCA or MGCCA as one batch: reweighted rows, candidate settings, permutations."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TypeAlias
 
 from xgcca.core.replicates import Replicates
@@ -9,20 +8,13 @@ from xgcca.inputs import Dataset
 from xgcca.linear.settings import Plan, merged, structure
 from xgcca.linear.shared import batch_scorer, has_constant_columns, solving
 from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
-from xgcca.solvers.core.rows import WeightedRows
-from xgcca.solvers.linear import solve
-from xgcca.solvers.linear.components.deflation import RowView
+from xgcca.solvers.core.batch import move
 from xgcca.solvers.linear.components.fit import LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
-from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.solve import Routed, solve_criterion
-from xgcca_backends import Array, namespace
+from xgcca_backends import Array, backend_of, namespace
 
 Estimates: TypeAlias = dict[str, list[Array | None]]
-
-
-def row_view(rows: WeightedRows, prepared: Prepared, plan: Plan) -> RowView | None:
-    return solve.row_view(rows, plan.scalings, prepared, plan.problem)
 
 
 def reweighted(data: Dataset, plan: Plan, weights: Array, observed: ScoreMap | None) -> Replicates:
@@ -78,8 +70,9 @@ def _replicates(
     members: int,
     observed: ScoreMap | None,
 ) -> Replicates:
-    xp = data.backend.xp
     prepared, result, _ = routed
+    backend = backend_of(result.criterion)
+    xp, roots = backend.xp, row_roots(data, weights, backend)
     degenerate = has_constant_columns(prepared, observed)
     for block, spec, operator in zip(
         result.blocks, plan.problem.specs[0], prepared.operators, strict=False
@@ -87,23 +80,21 @@ def _replicates(
         degenerate = degenerate | xp.any(block.is_noise, axis=1)
         if (rank := saturating_rank(block, spec)) is not None:
             degenerate = degenerate | (rank >= operator.free_rows[:, 0])
+
+    def estimates() -> Estimates:
+        shares = explained_by_block(result, prepared, plan, roots)
+        blocks = tuple(
+            (block.weights, share.loadings, share.share, block.factors)
+            for block, share in zip(result.blocks, shares, strict=True)
+        )
+        return estimates_of(move(blocks, data.backend), plan, members)
+
+    flags = (xp.all(result.converged, axis=1), degenerate)
     return Replicates(
         batch_scorer(result.score_map, members, weights),
-        partial(_estimates, result, prepared, plan, row_roots(data, weights), members),
-        xp.broadcast_to(xp.all(result.converged, axis=1), (members,)),
-        xp.broadcast_to(degenerate, (members,)),
+        estimates,
+        *(data.backend.asarray(xp.broadcast_to(own, (members,))) for own in flags),
     )
-
-
-def _estimates(
-    result: LinearFit, prepared: Prepared, plan: Plan, roots: Array | None, members: int
-) -> Estimates:
-    shares = explained_by_block(result, prepared, plan, roots)
-    parts = [
-        (block.weights, share.loadings, share.share, block.factors)
-        for block, share in zip(result.blocks, shares, strict=True)
-    ]
-    return estimates_of(parts, plan, members)
 
 
 def estimates_of(

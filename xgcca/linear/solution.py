@@ -1,6 +1,6 @@
 """What a fitted RGCCA or MGCCA keeps, and the checks that a fit must pass first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -10,6 +10,7 @@ from xgcca.linear.modes import real_modes
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import refuse_saturated, single_scores
 from xgcca.solvers.core.algebra import TINY, join, norm
+from xgcca.solvers.core.batch import move
 from xgcca.solvers.linear.components.fit import BlockFit, LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.components.variance import Explained, explained, inner_share
@@ -18,7 +19,7 @@ from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.problem import BlockSpec
 from xgcca.solvers.linear.solve import Routed
-from xgcca_backends import Array, backend_of, namespace, read
+from xgcca_backends import Array, Backend, backend_of, namespace, read
 
 # Weights this many times as long as what is left of them after deflation have run away.
 _RUNAWAY = 300
@@ -64,11 +65,13 @@ def all_operators(prepared: Prepared, plan: Plan) -> tuple[Operator, ...]:
     return (*prepared.operators, *whole)
 
 
-def row_roots(data: Dataset, weights: Array | None) -> Array | None:
+def row_roots(data: Dataset, weights: Array | None, backend: Backend) -> Array | None:
     """√weights, (B, n), where gaps make correlations pairwise."""
     if not any(data.gaps or ()):
         return None
-    return data.backend.full((1, data.n_rows), 1.0) if weights is None else weights**0.5
+    return (
+        backend.full((1, data.n_rows), 1.0) if weights is None else backend.asarray(weights) ** 0.5
+    )
 
 
 def explained_by_block(
@@ -87,9 +90,9 @@ def solution_of(
 ) -> LinearSolution:
     """Of a batch of one, on a dataset with indicators."""
     prepared, fit, route = routed
-    problem, backend = plan.problem, data.backend
+    problem, backend = plan.problem, backend_of(fit.criterion)
     converged = _check(fit, prepared, plan, data)
-    roots = row_roots(data, None if data.weights is None else data.weights[None, :])
+    roots = row_roots(data, None if data.weights is None else data.weights[None, :], backend)
     shares = explained_by_block(fit, prepared, plan, roots)
     blocks = tuple(
         BlockSolution(
@@ -105,8 +108,8 @@ def solution_of(
         )
     )
     connection = backend.asarray(problem.connection, "float64")
-    return LinearSolution(
-        single_scores(fit.score_map, data),
+    solution = LinearSolution(
+        (),
         fit.score_map,
         blocks,
         problem.connection,
@@ -124,6 +127,9 @@ def solution_of(
         route,
         _common_shares(shares[-1], prepared) if problem.superblock else None,
     )
+    if backend != data.backend:
+        solution = move(solution, data.backend)
+    return replace(solution, scores=single_scores(solution.score_map, data))
 
 
 def _common_shares(whole: Explained, prepared: Prepared) -> Array:
@@ -149,7 +155,7 @@ def _outer_share(shares: list[Explained], count: int) -> Array:
 
 def _check(fit: LinearFit, prepared: Prepared, plan: Plan, data: Dataset) -> bool:
     """Refuse a fit that means nothing, warn of a doubtful one, and tell whether it converged."""
-    problem, xp = plan.problem, data.backend.xp
+    problem, xp = plan.problem, namespace(fit.criterion)
     for j, operator in enumerate(prepared.operators):
         rank = saturating_rank(fit.blocks[j], problem.specs[0][j])
         if rank is not None:

@@ -50,17 +50,6 @@ class CarrollFit:
     """(B, H, p) per block."""
 
 
-def whitened_blocks(prepared: Prepared, taus: Sequence[tuple[float, ...]]) -> list[Whitened]:
-    """Each block's τ is one value, or one for each candidate."""
-    return [
-        Whitened.of(
-            spectrum(operator, min(tau), unit_free=max(tau) == 0),
-            operator.backend.asarray(tau, "float64")[:, None, None],
-        )
-        for operator, tau in zip(prepared.operators, taus, strict=True)
-    ]
-
-
 def carroll(
     prepared: Prepared, taus: Taus, block_weights: Sequence[float], n_components: int
 ) -> CarrollFit:

@@ -5,7 +5,7 @@ millisecond is about 10⁸ units. Those for a GPU are estimates from its rated s
 """
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import prod, sqrt
 from typing import NamedTuple, Self, TypeAlias
 
 from xgcca_backends import Backend, Source, is_distributed, is_resident, is_sparse, stored_cells
@@ -36,6 +36,7 @@ class BlockCost(NamedTuple):
     """0.5 in float32."""
     reading: float = 0.0
     """What it costs to fetch the block for one pass."""
+    speed: float = 1.0
 
     @classmethod
     def of(cls, source: Source, backend: Backend, dtype: str) -> Self:
@@ -50,6 +51,7 @@ class BlockCost(NamedTuple):
             is_sparse(source),
             0.5 if dtype == "float32" else 1.0,
             reading * speed_of(backend),
+            speed_of(backend),
         )
 
     @property
@@ -60,21 +62,25 @@ class BlockCost(NamedTuple):
     def product(self, n_vectors: float) -> float:
         """One pass. With few vectors, the time goes to reading memory."""
         if self.is_sparse:
-            return self.reading + self.stored * (30 + 20 * n_vectors) * self.precision
+            return self.reading + self.stored * (50 if n_vectors == 1 else 100 + 6 * n_vectors)
         each = 12 if n_vectors == 1 else 38 + 2 * n_vectors
         return self.reading + self.stored * each * self.precision
 
     def gram(self) -> float:
-        return self.reading + self.n_rows * self.width * (self.size * self.precision + 100)
+        dense = self.n_rows * self.width * (self.size * self.precision + 100)
+        # Only the products of two non-zeros are needed, but each costs a hundred times more.
+        return self.reading + min(
+            dense, 140 * self.size * self.stored**2 / (self.n_rows * self.width)
+        )
 
     def spectrum(self) -> float:
         """Its singular vectors and their scores."""
         scores = self.product(self.size) if self.width <= self.n_rows else 0
-        return self.gram() + eigenproblem(self.size) + scores
+        return self.gram() + self.eigenproblem() + scores
 
-
-def eigenproblem(order: int) -> float:
-    return 7 * order**3 + 2000 * order**2
+    def eigenproblem(self) -> float:
+        """It gains far less from a GPU than a product does."""
+        return (7 * self.size**3 + 2000 * self.size**2) * sqrt(self.speed)
 
 
 def speed_of(backend: Backend) -> float:

@@ -15,7 +15,7 @@ from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.linear import costs
 from xgcca.solvers.linear.costs import BlockCost
 from xgcca.solvers.linear.data.operators import KERNEL_ROWS
-from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_reduced, prepare_rows
+from xgcca.solvers.linear.data.preprocessing import Scaling
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.subspace.criterion import is_plain
 from xgcca.solvers.linear.subspace.working_set import support
@@ -143,8 +143,8 @@ def _by_covariance(
     blocks: Sequence[BlockCost], scalings: Sequence[Scaling], job: Job, members: int
 ) -> _Price:
     width = sum(block.width for block in blocks)
-    whole = blocks[0]._replace(width=width, reading=0.0)
-    roots = [BlockCost(width, block.width, width * block.width) for block in blocks]
+    whole = blocks[0]._replace(width=width, stored=sum(b.stored for b in blocks), reading=0.0)
+    roots = [BlockCost(width, b.width, width * b.width, speed=b.speed) for b in blocks]
     work = members * (whole.gram() + width**3 + _by_blocks(roots, scalings, job, 1).work)
     fixed = costs.MILLISECOND / 2 + sum(block.reading for block in blocks)
     return _Price(work + fixed, 48 * members * width**2)
@@ -235,15 +235,3 @@ def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **
         is_one_by_one=is_one_by_one,
         remedy="Give tau as a number." if any(is_estimated) else remedy,
     )._replace(**more)
-
-
-def prepare(
-    rows: WeightedRows,
-    scalings: Sequence[Scaling],
-    route: Route | None = None,
-    n_candidates: int = 1,
-) -> Prepared:
-    """Operators for the direct route."""
-    if (route or route_of(rows, scalings, Job(1))).is_reduced:
-        return prepare_reduced(rows, scalings)
-    return prepare_rows(rows, scalings, n_candidates)

@@ -1,20 +1,24 @@
 """From weighted rows to a fit, by the cheapest route."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from xgcca.solvers.core.batch import move
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.linear.carroll import CarrollFit, carroll, signed
 from xgcca.solvers.linear.components.deflation import RowView
 from xgcca.solvers.linear.components.fit import LinearFit, fit
-from xgcca.solvers.linear.costs import Report, unreported
-from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_rows
+from xgcca.solvers.linear.costs import Report, is_for_host, unreported
+from xgcca.solvers.linear.data.operators import Stored
+from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_reduced, prepare_rows
 from xgcca.solvers.linear.problem import Problem
-from xgcca.solvers.linear.routes import Job, Route, job_of, prepare, route_of
+from xgcca.solvers.linear.routes import Job, Route, job_of, route_of
 from xgcca.solvers.linear.saturation import Taus, shrinkage
-from xgcca.solvers.linear.subspace.criterion import fit_in_subspace
+from xgcca.solvers.linear.subspace.criterion import fit_in_subspace, is_plain
 from xgcca.solvers.linear.subspace.growth import Effort, TooSlow
 from xgcca.solvers.linear.subspace.variates import variates_in_subspace
+from xgcca_backends import HOST
 
 Result = TypeVar("Result")
 
@@ -24,7 +28,10 @@ _CARROLL_TOL, _CARROLL_ROUNDS = 1e-8, 1000
 
 class Routed(NamedTuple, Generic[Result]):
     prepared: Prepared
-    """The result's scores are in the coordinates of these operators."""
+    """The result's scores are in the coordinates of these operators.
+
+    Both are on the host if a GPU would have been slower at so small a problem.
+    """
     result: Result
     route: str
 
@@ -53,34 +60,29 @@ def solve_criterion(
     )
 
     def in_subspace(prepared: Prepared, route: Route) -> list[tuple[Prepared, LinearFit]]:
-        return [
-            fit_in_subspace(
-                prepared,
-                problem,
-                row_view(rows, scalings, prepared, problem),
-                Effort(
-                    route.growing, problem.tol, problem.max_iter, route.patience, observer.report
-                ),
-            )
-            for problem in problems
-        ]
+        return [confined(prepared, problem, route) for problem in problems]
+
+    def confined(prepared: Prepared, problem: Problem, route: Route) -> tuple[Prepared, LinearFit]:
+        effort = Effort(route.growing, problem.tol, problem.max_iter, route.patience, report)
+        return fit_in_subspace(prepared, problem, view(prepared, problem), effort)
 
     def directly(prepared: Prepared) -> list[tuple[Prepared, LinearFit]]:
-        return [
-            (
-                prepared,
-                fit(
-                    prepared, problem, row_view(rows, scalings, prepared, problem), observer.report
-                ),
-            )
-            for problem in problems
-        ]
+        return [swept(prepared, problem) for problem in problems]
 
+    def swept(prepared: Prepared, problem: Problem) -> tuple[Prepared, LinearFit]:
+        if problem.scheme.degree is not None and not job.estimated:
+            if _is_small(prepared, n_candidates):
+                prepared, problem = move((prepared, problem), HOST)
+            elif _has_small_scores(prepared, problem, n_candidates):
+                return confined(prepared, problem, Route(is_reduced=False))
+        return prepared, fit(prepared, problem, view(prepared, problem), report)
+
+    report, view = observer.report, partial(_row_view, rows, scalings)
     fits, name = _routed(rows, scalings, job, in_subspace, directly, observer)
     return [Routed(*own, name) for own in fits]
 
 
-def row_view(
+def _row_view(
     rows: WeightedRows, scalings: Sequence[Scaling], prepared: Prepared, problem: Problem
 ) -> RowView | None:
     """What `tau="optimal"` needs, if any block asks for it."""
@@ -111,11 +113,35 @@ def solve_carroll(
         return prepared, signed(found, chosen, prepared)
 
     def directly(prepared: Prepared) -> tuple[Prepared, CarrollFit]:
-        return prepared, carroll(prepared, taus, block_weights, n_components)
+        small = move(prepared, HOST) if _is_small(prepared, job.n_candidates) else prepared
+        result = carroll(small, taus, block_weights, n_components)
+        return prepared, result if small is prepared else move(result, rows.backend)
 
     job = Job(n_components, max(map(len, taus)))
     result, name = _routed(rows, scalings, job, in_subspace, directly, observer)
     return Routed(*result, name)
+
+
+def _is_small(prepared: Prepared, n_candidates: int) -> bool:
+    """Whether a GPU should hand the blocks, as they are held, to the host."""
+    operators = prepared.operators
+    members = n_candidates * max(operator.deviation.shape[0] for operator in operators)
+    shape = (members, operators[0].n_scores, sum(operator.width for operator in operators))
+    return is_for_host(operators[0].backend, shape) and all(
+        isinstance(operator, Stored) for operator in operators
+    )
+
+
+def _has_small_scores(prepared: Prepared, problem: Problem, n_candidates: int) -> bool:
+    """Whether it should hand over their singular vectors' scores: a subspace that is complete."""
+    operators = prepared.operators
+    members = n_candidates * max(operator.deviation.shape[0] for operator in operators)
+    size = sum(min(operator.width, operator.n_scores) for operator in operators)
+    return (
+        is_for_host(operators[0].backend, (members, size, size))
+        and all(is_plain(spec) for specs in problem.specs for spec in specs)
+        and all(operator.deflates_exactly for operator in operators)
+    )
 
 
 def _routed(
@@ -137,8 +163,10 @@ def _routed(
         except TooSlow:
             name += ", after a slow subspace"
     observer.report(f"Route: {name}")
-    if prepared is None or route.is_reduced:
-        prepared = prepare(rows, scalings, route, job.n_candidates)
+    if route.is_reduced:
+        prepared = prepare_reduced(rows, scalings)
+    elif prepared is None:
+        prepared = prepare_rows(rows, scalings, job.n_candidates)
     if not route.growing:
         observer.inspect(prepared)
     return directly(prepared), name

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from math import prod
 
 from xgcca.solvers.core.algebra import norm, reciprocal, unit
 from xgcca.solvers.linear import costs
@@ -16,10 +17,11 @@ _TOL, _MAX_ROUNDS = 1e-11, 1000
 def leading_scores(operator: Operator, count: int) -> Array:
     """(B, count, m): the left singular vectors, times their singular values."""
     members = operator.deviation.shape[0]
-    block = costs.BlockCost(operator.n_scores, operator.width, operator.n_scores * operator.width)
-    python = 2 * costs.MILLISECOND * costs.speed_of(operator.backend)
+    shape, speed = (operator.n_scores, operator.width), costs.speed_of(operator.backend)
+    block, python = costs.BlockCost(*shape, prod(shape), speed=speed), 2 * costs.MILLISECOND * speed
     each = costs.round_cost([block], 0, count, members, python)
-    patience = members * (block.gram() + costs.eigenproblem(block.size) / 2) / each
+    gram = block.gram() if operator.kept_kernel is None else 0
+    patience = members * (gram + block.eigenproblem() / 2) / each
     if patience > costs.ROUNDS:
         with suppress(TooSlow):
             bases = first_bases([operator], [None], count, 0)

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from xgcca.inference.exchanges import codes, exchange_rules
-from xgcca.inference.shuffling import Shuffler as Shuffler
 from xgcca.inputs import Dataset
 from xgcca.prediction.outcome import class_codes, row_weights
 from xgcca_backends import Array

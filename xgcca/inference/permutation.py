@@ -17,7 +17,6 @@ from xgcca.core.checks import one_of, seed_of, whole_number
 from xgcca.core.protocol import Model
 from xgcca.core.tables import table_of
 from xgcca.inference.batches import MOST_DRAWS, DrawResults, Schedule
-from xgcca.inference.exchanges import RULES
 from xgcca.inference.shuffling import Shuffler
 from xgcca.inference.study import private_copy, read_data
 from xgcca.inputs import Dataset
@@ -207,12 +206,3 @@ def share_as_large(statistics: Array, data: Dataset) -> Array:
     """The share of all orders that reach the first one's statistic. Rounding breaks no tie."""
     slack = (1e-5 if data.dtype == "float32" else 1e-9) * np.abs(statistics[0])
     return np.mean(~(statistics < statistics[0] - slack), axis=0)
-
-
-EXCHANGES = RULES
-
-
-def permuted_statistics(
-    model: Any, data: Dataset, shuffler: Shuffler, count: int, schedule: Schedule
-) -> Array:
-    return null_statistics(Model(model).fit(data), data, shuffler, count, schedule)[0]

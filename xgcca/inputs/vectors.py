@@ -1,8 +1,10 @@
 """What comes beside the blocks: the outcome, row weights and groups."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from xgcca.inputs.block import Block, Labels
@@ -39,7 +41,21 @@ def as_classes(y: Any) -> Block:
         return replace(block, labels={0: Labels(block.labels[0].values, "classes")})
     classes, codes = np.unique(block.values, return_inverse=True)
     codes = np.where(np.isnan(block.values), np.nan, codes)
+    if classes.dtype.kind == "f" and (items := _items(y)) is not None:
+        # Whole numbers and booleans that may be null have been read as floats.
+        known = ~np.isnan(block.values[:, 0])
+        classes, codes[known, 0] = np.unique(list(compress(items, known)), return_inverse=True)
     return replace(block, values=codes, labels={0: Labels(tuple(classes.tolist()), "classes")})
+
+
+def _items(y: Any) -> list[Any] | None:
+    """The values of a column as Python's own, if its container can hold a null among them."""
+    column = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(column, nw.DataFrame | nw.Series):
+        return (column if isinstance(column, nw.Series) else column[:, 0]).to_list()
+    if isinstance(y, list | tuple | np.ma.MaskedArray):
+        return np.ma.asarray(y, object).ravel().tolist()
+    return None
 
 
 def _vector(item: Any, name: str) -> Block:

@@ -15,7 +15,7 @@ from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_r
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.routes import Job, Route, job_of, route_of
 from xgcca.solvers.linear.saturation import Taus, shrinkage
-from xgcca.solvers.linear.subspace.criterion import fit_in_subspace, is_plain
+from xgcca.solvers.linear.subspace.criterion import fit_in_subspace
 from xgcca.solvers.linear.subspace.growth import Effort, TooSlow
 from xgcca.solvers.linear.subspace.variates import variates_in_subspace
 from xgcca_backends import HOST
@@ -73,7 +73,7 @@ def solve_criterion(
         if problem.scheme.degree is not None and not job.estimated:
             if _is_small(prepared, n_candidates):
                 prepared, problem = move((prepared, problem), HOST)
-            elif _has_small_scores(prepared, problem, n_candidates):
+            elif _has_small_scores(prepared, job):
                 return confined(prepared, problem, Route(is_reduced=False))
         return prepared, fit(prepared, problem, view(prepared, problem), report)
 
@@ -132,16 +132,13 @@ def _is_small(prepared: Prepared, n_candidates: int) -> bool:
     )
 
 
-def _has_small_scores(prepared: Prepared, problem: Problem, n_candidates: int) -> bool:
+def _has_small_scores(prepared: Prepared, job: Job) -> bool:
     """Whether it should hand over their singular vectors' scores: a subspace that is complete."""
     operators = prepared.operators
-    members = n_candidates * max(operator.deviation.shape[0] for operator in operators)
+    members = job.n_candidates * max(operator.deviation.shape[0] for operator in operators)
     size = sum(min(operator.width, operator.n_scores) for operator in operators)
-    return (
-        is_for_host(operators[0].backend, (members, size, size))
-        and all(is_plain(spec) for specs in problem.specs for spec in specs)
-        and all(operator.deflates_exactly for operator in operators)
-    )
+    is_plain = not (job.whole or job.supports or job.is_one_by_one)
+    return is_plain and is_for_host(operators[0].backend, (members, size, size))
 
 
 def _routed(

@@ -59,11 +59,12 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         response,
         number_within(settings["tol"], "tol", 0),
         whole_number(settings["max_iter"], "max_iter"),
-        _default_starts(specs, settings["scheme"])
-        if n_init is None
-        else whole_number(n_init, "n_init", _MOST_STARTS),
+        1 if n_init is None else whole_number(n_init, "n_init", _MOST_STARTS),
         seed_of(settings["random_state"]),
+        response is not None and prod(blocks.all[response].shape) <= 1 + is_classes,
     )
+    if n_init is None and not problem.has_closed_form:
+        problem = replace(problem, n_starts=_default_starts(specs, settings["scheme"]))
     _check_room(problem, blocks, n_rows)
     return Plan(problem, _scalings(settings, blocks, problem, data), blocks.all, classes)
 
@@ -296,7 +297,7 @@ def structure(candidate: Plan) -> tuple[Any, ...]:
     def of_mode(mode: ModeSpec) -> tuple[Any, ...]:
         return mode.l1_bound is None, mode.n_nonzero is None, mode.nonnegative, mode.smoothness
 
-    return tuple(
+    return candidate.problem.n_starts, *(
         (
             spec.tau is None,
             spec.tau == (0.0,),

@@ -75,6 +75,21 @@ class BlockSpec(NamedTuple):
         return len(self.modes) > 1 or first.smoothness > 0 or first.metric is not None
 
     @property
+    def has_exact_metric(self) -> bool:
+        """Whether A'A is part of its constraint."""
+        return not self.separable and self.tau != (1.0,)
+
+    @property
+    def is_free_matrix(self) -> bool:
+        """With two free modes the weights are any matrix of rank R, and an SVD gives factors."""
+        return len(self.modes) == 2 and not any(mode.is_constrained for mode in self.modes)
+
+    @property
+    def is_solved_at_once(self) -> bool:
+        """Whether one update gives its best weights for a target, whatever they were before."""
+        return not self.has_factors or (self.is_free_matrix and not self.has_exact_metric)
+
+    @property
     def is_sparse(self) -> bool:
         return any(mode.l1_bound is not None or mode.n_nonzero is not None for mode in self.modes)
 
@@ -99,6 +114,8 @@ class Problem:
     max_iter: int = 1000
     n_starts: int = 1
     seed: int = 0
+    is_univariate: bool = False
+    """Whether the response is one variable or two classes, so that its score is known."""
 
     @property
     def n_blocks(self) -> int:
@@ -106,8 +123,16 @@ class Problem:
         return len(self.n_components) - self.superblock
 
     @property
-    def has_joint_start(self) -> bool:
-        return self.n_starts > 1 and any(len(spec.modes) > 1 for spec in self.specs[0])
+    def has_closed_form(self) -> bool:
+        """Whether each block need only answer the response's score, once."""
+        if not self.is_univariate or self.n_starts > 1 or self.scheme.degree is None:
+            return False
+        links = (
+            (j, k) for j, row in enumerate(self.connection) for k, link in enumerate(row) if link
+        )
+        return all(pair.count(self.response) == 1 for pair in links) and all(
+            spec.is_solved_at_once and not spec.is_signed for row in self.specs for spec in row
+        )
 
     @property
     def deflates_by_superblock(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xgcca.solvers.core.algebra import norm, unit
+from xgcca.solvers.core.algebra import unit
 from xgcca.solvers.core.batch import choose, map_arrays
 from xgcca.solvers.core.iteration import may_hold
 from xgcca.solvers.core.signs import agreeing
@@ -48,11 +48,41 @@ def maximise(
     epsilon: float,
 ) -> Optimum:
     """From each block's starting targets, (B, S, m)."""
+    if problem.has_closed_form:
+        return _answers_to_response(updaters, targets, problem, epsilon)
     starts = [
         updater.start(target, (problem.seed, component, j))
         for j, (updater, target) in enumerate(zip(updaters, targets, strict=True))
     ]
     return _maximise(updaters, starts, problem, component, epsilon)
+
+
+def _answers_to_response(
+    updaters: tuple[Updater, ...], targets: list[Array], problem: Problem, epsilon: float
+) -> Optimum:
+    assert problem.response is not None
+    backend = backend_of(targets[0])
+    xp, known = backend.xp, updaters[problem.response].start(targets[problem.response], ())
+    answers = [
+        known if j == problem.response else updater.start(unit(known[0]), ())
+        for j, updater in enumerate(updaters)
+    ]
+    members = max(score.shape[0] for score, _ in answers)
+    scores = xp.stack(_for_all([score for score, _ in answers], members), axis=2)
+    found = [_for_all(own, members) for _, own in answers]
+    criterion = Criterion.of(problem.scheme, problem.connection, scores)
+    relative = scores / criterion.lengths
+    is_alone = criterion.is_alone(relative, epsilon)
+    if may_hold(is_alone):
+        for j, (updater, target) in enumerate(zip(updaters, targets, strict=True)):
+            own = choose(
+                is_alone[:, :, j], updater.start(target, ()), (scores[:, :, j, :], found[j])
+            )
+            scores[:, :, j, :], found[j] = own
+    value = (criterion.value(relative @ relative.mT) * criterion.unit)[:, 0]
+    ones = backend.full((members,), 1, xp.int64)
+    history = value if members == 1 else None
+    return Optimum(scores, tuple(found), value, ones > 0, is_alone[:, 0, :], ones, 1, history)
 
 
 def resume(
@@ -90,12 +120,9 @@ def _maximise(
     members = max(score.shape[0] for score, _ in starts)
     coefficients = [_for_all(starts[j][1], members) for j in order]
     first = xp.stack(_for_all([starts[j][0] for j in order], members), axis=2)
-    lengths = norm(first[:, :1, :, :])
-    lengths = xp.where(lengths > 0, lengths, 1.0)
-    connection = backend.asarray(
-        [[problem.connection[j][k] for k in order] for j in order], "float64"
-    )
-    criterion = Criterion.of(problem.scheme, connection[None, None, ...], lengths)
+    connection = [[problem.connection[j][k] for k in order] for j in order]
+    criterion = Criterion.of(problem.scheme, connection, first)
+    lengths = criterion.lengths
     scores = first / lengths
     if warm_scores is not None:
         scores = xp.stack(_for_all([warm_scores[j] for j in order], members), axis=2) / lengths

@@ -3,13 +3,14 @@
 Scores (B, S, J, m) are divided by their starting lengths, so that they are near 1 in any units.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from xgcca.solvers.core.algebra import TINY
+from xgcca.solvers.core.algebra import TINY, norm
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.problem import Scheme
-from xgcca_backends import Array, namespace
+from xgcca_backends import Array, backend_of, namespace
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,17 @@ class Criterion:
     """(B, 1): from the criterion as computed to the true one."""
 
     @classmethod
-    def of(cls, scheme: Scheme, connection: Array, lengths: Array) -> Self:
-        xp = namespace(lengths)
+    def of(cls, scheme: Scheme, connection: Sequence[Sequence[float]], starts: Array) -> Self:
+        backend = backend_of(starts)
+        xp, lengths = backend.xp, norm(starts[:, :1, :, :])
+        lengths = xp.where(lengths > 0, lengths, 1.0)
+        links = backend.asarray(connection, "float64")[None, None, ...]
         longest = xp.max(lengths, axis=2, keepdims=True)
         relative = lengths / longest
         if scheme.degree is None:
-            links, stretch, pulls = connection, lengths * lengths.mT, connection * relative.mT
+            stretch, pulls = lengths * lengths.mT, links * relative.mT
         else:
-            links, stretch = connection * (relative * relative.mT) ** scheme.degree, None
+            links, stretch = links * (relative * relative.mT) ** scheme.degree, None
             pulls = links / (xp.max(links, axis=3, keepdims=True) + TINY)
         unit = longest[:, :, 0, 0] ** (2 * (scheme.degree or 0))
         # Dividing by its own length keeps a block's gradient near 1 too.

@@ -31,7 +31,12 @@ class Pairs:
         """None unless a single fit of two such blocks would gain."""
         if len(solvers) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
             return None
-        if problem.superblock or problem.connection[0][0] or problem.connection[1][1]:
+        if (
+            problem.has_closed_form
+            or problem.superblock
+            or problem.connection[0][0]
+            or problem.connection[1][1]
+        ):
             return None
         if earlier is not None and earlier.scores[0].shape[1] > 1 and _holds(problem, component):
             return cls((earlier.scores[0][:, 1:, :], earlier.scores[1][:, 1:, :]))

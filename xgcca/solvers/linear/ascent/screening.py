@@ -35,11 +35,12 @@ def screened_scores(
     is_sparse = [spec.is_sparse for spec in problem.specs[component]]
     scores, merits = [], []
     for j, operator in enumerate(operators):
-        # Screening is cheaper and surer against the narrower block of a pair.
+        # Screening is cheaper and surer against the narrower of a strongly linked pair.
         partners = [
             other
             for k, other in enumerate(operators)
-            if problem.connection[j][k] and not (is_sparse[k] and other.width > operator.width)
+            if 2 * problem.connection[j][k] > max(problem.connection[j])
+            and not (is_sparse[k] and other.width > operator.width)
         ][:_MOST_PARTNERS]
         if is_sparse[j] and partners:
             scores.append(_screened(operator, partners, (problem.seed, component, j)))

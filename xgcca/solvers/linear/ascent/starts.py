@@ -39,12 +39,17 @@ class Sketch:
         cls,
         operator: Operator,
         solver: BlockSolver,
-        n_components: int,
-        n_starts: int,
-        seed: tuple[int, ...],
+        problem: Problem,
+        block: int,
     ) -> Self:
+        n_starts, seed = problem.n_starts, (problem.seed, block)
+        if problem.has_closed_form:
+            # Any score will do, for the response or for a block that is unrelated to it.
+            draws = seeded_normal(seed, (1, 1, operator.width), operator.deviation)
+            score = unit(operator.times(draws))
+            return cls(score, score)
         size = min(operator.width, operator.n_scores)
-        count = min(n_components + _SPARE_VECTORS, size)
+        count = min(len(problem.specs) + _SPARE_VECTORS, size)
         known = solver.spectrum if isinstance(solver, Whitened) else None
         metric = solver.inverse_metric if isinstance(solver, Kronecker) else None
         if known is None and metric is None and size <= _EXACT_SIZE:
@@ -88,6 +93,8 @@ def starting_targets(
     operators: Sequence[Operator], sketches: Sequence[Sketch], problem: Problem, component: int
 ) -> list[Array]:
     """(B, S, m) for each block."""
+    if problem.has_closed_form:
+        return [sketch.random for sketch in sketches]
     targets = [sketch.targets() for sketch in sketches]
     if not (n_aimed := min(problem.n_starts - 1, AIMED_STARTS)):
         return targets
@@ -123,16 +130,6 @@ def _joint_aims(leading: list[Array], problem: Problem, count: int) -> list[Arra
     products = xp.take(links, owners, axis=0) * (vectors @ vectors.mT)
     shares = leading_eigh(products, min(count, vectors.shape[1]))[1].mT
     return [(links[j, :] * shares) @ vectors for j in range(len(leading))]
-
-
-def aimed_jointly(targets: list[Array], leading: list[Array], problem: Problem) -> list[Array]:
-    xp, results = namespace(targets[0]), []
-    aims = _joint_aims(leading, problem, min(problem.n_starts - 1, AIMED_STARTS))
-    for own, aimed in zip(targets, aims, strict=True):
-        first = own[:, :1, :]
-        aimed = unit(xp.where(dot(aimed, first) < 0, -aimed, aimed) + _NUDGE * first)
-        results.append(join([first, aimed, own[:, 1 + aimed.shape[1] :, :]], axis=1))
-    return results
 
 
 def _subspace_iteration(

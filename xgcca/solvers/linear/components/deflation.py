@@ -18,6 +18,8 @@ from xgcca.solvers.linear.updates.projections import Constraint
 from xgcca_backends import Array, namespace, read, require_memory
 
 _FEW_STARTS = 8
+# Columns for each row from which, with τ = 1, a kernel's eigenvectors are quicker than sweeps.
+_WIDE, _WIDE_IN_BATCH = 4, 16
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,6 @@ class DeflatedBlock:
     spec: BlockSpec
     tau: Array
     """(B, 1, 1)."""
-
-    @property
-    def kind(self) -> BlockSolver:
-        return self.solver
 
 
 @dataclass(frozen=True)
@@ -125,9 +123,6 @@ def components(
         yield last
 
 
-stages = components
-
-
 def best_component(
     blocks: Sequence[DeflatedBlock], problem: Problem, component: int, pairs: Pairs | None = None
 ) -> Optimum:
@@ -182,7 +177,7 @@ def first_block(
     """A block built from nothing but its operator."""
     _require_room_for_starts(operator, problem)
     solver = _solver(operator, spec, tau)
-    sketch = Sketch.of(operator, solver, len(problem.specs), problem.n_starts, (problem.seed, j))
+    sketch = Sketch.of(operator, solver, problem, j)
     return DeflatedBlock(operator, solver, sketch, spec, tau)
 
 
@@ -198,7 +193,9 @@ def _solver(operator: Operator, spec: BlockSpec, tau: Array) -> BlockSolver:
     if spec.has_factors:
         return Kronecker.of(operator, spec, tau)
     constraint = Constraint.of(spec.modes[0], operator.backend)
-    has_small_kernel = operator.is_wide and operator.n_scores <= KERNEL_ROWS
+    # Members of a batch share their products with the block, but not its factorisation.
+    wide = _WIDE if operator.deviation.shape[0] == 1 else _WIDE_IN_BATCH
+    has_small_kernel = operator.n_scores <= min(KERNEL_ROWS, operator.width // wide)
     if constraint is not None or (spec.tau == (1.0,) and not has_small_kernel):
         return Direct(operator, constraint)
     least = read(namespace(tau).min(tau)) if spec.tau is None else min(spec.tau)

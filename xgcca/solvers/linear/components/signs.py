@@ -92,6 +92,3 @@ def signed_deflators(
         )
         for h, own in enumerate(deflators)
     ]
-
-
-leading_sign = upright

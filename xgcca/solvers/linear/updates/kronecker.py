@@ -10,22 +10,43 @@ Coefficients are the factors, each (B, S, R, p_i), and then λ, (B, S, R, 1).
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf, prod
 from typing import Self
 
 from xgcca.solvers.core.algebra import TINY, dot, join, norm, polar, reciprocal
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.operators import Operator
-from xgcca.solvers.linear.problem import AIMED_STARTS, BlockSpec
+from xgcca.solvers.linear.problem import AIMED_STARTS, BlockSpec, ModeSpec
 from xgcca.solvers.linear.updates.matrix import Coefficients
+from xgcca.solvers.linear.updates.metrics import Dense, LowRank, Metric, Smooth
 from xgcca.solvers.linear.updates.modes import DataTerm, Mode
+from xgcca.solvers.linear.updates.projections import Constraint
 from xgcca.solvers.linear.updates.tensors import (
     Contraction,
+    all_fibres,
     along_modes,
     fibres,
     mode_covariances,
     outer,
 )
-from xgcca_backends import Array, eigh, gram, namespace, require_memory, seeded_normal
+from xgcca_backends import (
+    Array,
+    Backend,
+    eigh,
+    gram,
+    namespace,
+    read,
+    require_memory,
+    seeded_normal,
+)
+
+# Up to this condition number of M, an update that bounds A'A needs few more sweeps than one that
+# solves with it. It covers τ ≥ 0.5 for blocks of unit inertia.
+_WELL_CONDITIONED = 2.01
+# Up to this order, the Gram matrix that gives a close bound costs less than a few sweeps.
+_SMALL_GRAM = 1000
+# Cycles over the modes for each gradient, where several terms of three modes settle slowly.
+_CYCLES = 3
 
 
 @dataclass(frozen=True)
@@ -35,8 +56,12 @@ class Kronecker:
     modes: tuple[Mode, ...]
     tau: Array
     """(B, 1, 1)."""
-    covariances: tuple[Array, ...] | None
-    """Of each mode, for the separable metric."""
+    covariances: tuple[Array, ...] | None = None
+    """For the separable metric, of each mode that is not long."""
+    variance: Array | None = None
+    """(B, 1, 1): a bound on A'A's largest eigenvalue, where an exact update would be iterative."""
+    condition: float = inf
+    """A bound on M's condition number, relative to ⊗K_i."""
     taken: Array | None = None
     """(B, K, p): earlier factors of the orthogonal mode, which later ones must avoid."""
 
@@ -49,31 +74,30 @@ class Kronecker:
         covariances: tuple[Array, ...] | None = None,
     ) -> Self:
         backend = operator.backend
-        metrics = [mode.metric for mode in spec.modes]
-        is_estimated = spec.separable and spec.tau != (1.0,)
-        for mode in spec.modes:
-            if is_estimated or mode.smoothness > 0:
-                purpose = f"The metric of a mode of length {mode.size}"
-                require_memory(
-                    40 * mode.size**2, backend, purpose, "Use metric='exact' and no smoothness."
-                )
-        if is_estimated:
-            covariances = covariances or operator.summed(partial(mode_covariances, spec.shape))
-            order = len(spec.modes)
-            share = tau ** (1 / order)
-            total = backend.xp.linalg.trace(covariances[0])[:, None, None]
-            scale = (1 - share) * reciprocal(backend.xp.abs(total) ** (1 - 1 / order))
-            metrics = [share * backend.eye(c.shape[-1]) + scale * c for c in covariances]
-        modes = tuple(Mode.of(m, k, backend) for m, k in zip(spec.modes, metrics, strict=True))
+        if spec.separable and spec.tau != (1.0,):
+            metrics, covariances = _separable_metrics(operator, spec, tau, covariances)
+        else:
+            metrics = [_given_metric(mode, backend) for mode in spec.modes]
+        modes = tuple(
+            Mode(metric, Constraint.of(mode, backend))
+            for metric, mode in zip(metrics, spec.modes, strict=True)
+        )
+        is_iterative = any(m.is_constrained for m in spec.modes) or (
+            spec.rank > 1 and len(modes) > 2
+        )
+        if spec.has_exact_metric and is_iterative and all(m.metric is None for m in spec.modes):
+            variance = _variance_bound(operator)
+            ratio = read(backend.xp.min(tau / (tau + (1 - tau) * variance + TINY)))
+            return cls(operator, spec, modes, tau, None, variance, 1 / ratio if ratio else inf)
         return cls(operator, spec, modes, tau, covariances)
 
     def on(self, operator: Operator, removed: Array | None) -> Self:
         """For the deflated block. `removed` (B, 1, p) is A'y for the unit score y taken out."""
-        if self.covariances is None:
+        if self.covariances is None and (self.variance is None or operator.deflates_exactly):
             return replace(self, operator=operator)
         covariances = None
-        if removed is not None:
-            lost = mode_covariances(self.spec.shape, removed)
+        if self.covariances is not None and removed is not None:
+            lost = mode_covariances(self.spec.shape, _short_modes(operator, self.spec), removed)
             covariances = tuple(c - part for c, part in zip(self.covariances, lost, strict=True))
         return self.of(operator, self.spec, self.tau, covariances)
 
@@ -93,26 +117,21 @@ class Kronecker:
         return self
 
     @property
-    def is_exact(self) -> bool:
-        return not self.spec.separable and self.spec.tau != (1.0,)
-
-    @property
     def inverse_metric(self) -> Callable[[Array], Array] | None:
         """Multiplies unfolded tensors (B, S, p) by the inverse of ⊗K_i, unless that is I."""
-        roots = [mode.whitener for mode in self.modes]
-        if all(root is None for root in roots):
+        if all(mode.is_euclidean for mode in self.modes):
             return None
-        shape, back = self.spec.shape, [None if root is None else root.mT for root in roots]
-        return lambda tensors: along_modes(along_modes(tensors, shape, roots), shape, back)
+        unwhiten = [mode.unwhiten for mode in self.modes]
+        return lambda tensors: along_modes(self._whitened(tensors), self.spec.shape, unwhiten)
 
-    @property
-    def _is_free_matrix(self) -> bool:
-        """With two free modes the weights are any matrix of rank R, and an SVD gives factors."""
-        return len(self.modes) == 2 and all(mode.constraint is None for mode in self.modes)
+    def _whitened(self, tensors: Array) -> Array:
+        if all(mode.is_euclidean for mode in self.modes):
+            return tensors
+        return along_modes(tensors, self.spec.shape, [mode.whiten for mode in self.modes])
 
     @property
     def has_memory(self) -> bool:
-        return self.is_exact or not self._is_free_matrix
+        return not self.spec.is_solved_at_once
 
     def start(self, target: Array, seed: tuple[int, ...]) -> tuple[Array, Coefficients]:
         xp = namespace(target)
@@ -138,16 +157,37 @@ class Kronecker:
         return self._feasible(self.operator.times(weights), coefficients)
 
     def update(self, target: Array, previous: Coefficients) -> tuple[Array, Coefficients]:
-        if self.is_exact:
+        if not self.has_memory:
+            coefficients = self._leading(self.operator.back(target))
+        elif self.spec.has_exact_metric and self.condition > _WELL_CONDITIONED:
             coefficients, scores = self._cycle(previous, None, target)
             return self._feasible(scores, coefficients)
-        gradient = self.operator.back(target)
-        if self.has_memory:
-            coefficients = self._cycle(previous, gradient, None)[0]
         else:
-            coefficients = self._leading(gradient)
+            gradient, coefficients = self._gradient(target, previous), previous
+            for _ in range(_CYCLES if self.spec.rank > 1 and len(self.modes) > 2 else 1):
+                coefficients = self._cycle(coefficients, gradient, None)[0]
         coefficients = (*coefficients[:-1], coefficients[-1] / (_total(coefficients[-1]) + TINY))
-        return self.operator.times(self.weights(coefficients)), coefficients
+        scores = self.operator.times(self.weights(coefficients))
+        return (
+            self._feasible(scores, coefficients)
+            if self.spec.has_exact_metric
+            else (scores, coefficients)
+        )
+
+    def _gradient(self, target: Array, previous: Coefficients) -> Array:
+        """A'z, corrected so that a step in the metric ⊗K_i also improves in the exact one.
+
+        A'A is at most `variance` times ⊗K_i. That gives a quadratic above ½ a'Ma − z'Aa, which
+        touches it at the best multiple of the previous weights.
+        """
+        if not self.spec.has_exact_metric:
+            return self.operator.back(target)
+        weights, slack = self.weights(previous), 1 - self.tau
+        weighed = along_modes(weights, self.spec.shape, [mode.weigh for mode in self.modes])
+        score = self.operator.times(weights)
+        size = self.tau * dot(weights, weighed) + slack * dot(score, score)
+        multiple = slack * abs(dot(target, score)) * reciprocal(size)
+        return self.operator.back(target - multiple * score) + multiple * self.variance * weighed
 
     def weights(self, coefficients: Coefficients) -> Array:
         first, *others, terms = coefficients
@@ -162,7 +202,7 @@ class Kronecker:
         xp = namespace(coefficients[0])
         if self.spec.rank == 1:
             return coefficients
-        if self._is_free_matrix:
+        if self.spec.is_free_matrix:
             first, second, terms = coefficients
             if self.spec.orthogonal_mode == 1:
                 first, second = second, first
@@ -182,7 +222,7 @@ class Kronecker:
     def _feasible(self, scores: Array, coefficients: Coefficients) -> tuple[Array, Coefficients]:
         xp = namespace(scores)
         length = _total(coefficients[-1])[..., 0]
-        if self.is_exact:
+        if self.spec.has_exact_metric:
             length = xp.hypot(xp.sqrt(self.tau) * length, xp.sqrt(1 - self.tau) * norm(scores))
         scale = reciprocal(length)
         return scores * scale, (*coefficients[:-1], coefficients[-1] * scale[..., None])
@@ -192,7 +232,7 @@ class Kronecker:
         backend = self.operator.backend
         xp = backend.xp
         shape, rank = self.spec.shape, self.spec.rank
-        whitened = along_modes(gradient, shape, [mode.whitener for mode in self.modes])
+        whitened = self._whitened(gradient)
         whitened = whitened / (norm(whitened) + TINY)
         longest = shape.index(max(shape))
         factors = []
@@ -225,18 +265,20 @@ class Kronecker:
             if target is None:
                 slope = _contract(gradient, factors, i)
             else:
-                data = DataTerm(self._design(factors, i), target, self.tau[..., None])
+                data = DataTerm(
+                    self._design(factors, i), target, self.tau[..., None], self.condition
+                )
                 slope = xp.reshape(data.design @ target[..., None], (-1, *factors[i].shape[1:]))
             if mode.constraint is not None:
                 scaled = mode.solve_constrained(slope, data, terms * factors[i])
-            elif i == orthogonal and rank > 1 and not self._is_free_matrix:
+            elif i == orthogonal and rank > 1 and not self.spec.is_free_matrix:
                 scaled = mode.solve_orthogonal(slope, data, terms * factors[i])
             else:
                 scaled = mode.solve_free(slope, data)
             if data is not None and i == order[-1]:
                 flat = xp.reshape(scaled, (*scaled.shape[:2], 1, -1))
                 scores = (flat @ data.design)[:, :, 0, :]
-            if rank > 1 and self._is_free_matrix:
+            if rank > 1 and self.spec.is_free_matrix:
                 # Keep this mode orthonormal, and hand what that takes out to the other.
                 factors[i] = mode.unwhiten(polar(mode.whiten(mode.weigh(scaled))))
                 i, scaled = 1 - i, (factors[i] @ mode.weigh(scaled).mT) @ factors[1 - i]
@@ -260,6 +302,59 @@ class Kronecker:
             )
         design = self.operator.contracted(Contraction.of(sets, mode)).mT
         return xp.reshape(design, (design.shape[0], n_starts, -1, design.shape[-1]))
+
+
+def _given_metric(mode: ModeSpec, backend: Backend) -> Metric:
+    if mode.metric is not None:
+        return Dense.of(mode.metric, mode.smoothness)
+    if not mode.smoothness:
+        return Metric()
+    _require_metric(mode.size, backend, "Bin that mode, or do not smooth it.")
+    return Smooth.of(mode.size, mode.smoothness, backend)
+
+
+def _separable_metrics(
+    operator: Operator, spec: BlockSpec, tau: Array, covariances: tuple[Array, ...] | None
+) -> tuple[list[Metric], tuple[Array, ...]]:
+    """Each mode's shrunken covariance, and the covariances of those that are not long."""
+    backend, order, short = operator.backend, len(spec.modes), _short_modes(operator, spec)
+    for i in short:
+        _require_metric(spec.shape[i], backend, "Use metric='exact'.")
+    covariances = covariances or operator.summed(partial(mode_covariances, spec.shape, short))
+    ridge = tau ** (1 / order)
+    total = backend.xp.linalg.trace(covariances[0])[:, None, None]
+    scale = (1 - ridge) * reciprocal(backend.xp.abs(total) ** (1 - 1 / order))
+    metrics: list[Metric] = []
+    for i, mode in enumerate(spec.modes):
+        if i in short:
+            matrix = ridge * backend.eye(mode.size) + scale * covariances[short.index(i)]
+            metrics.append(Dense.of(matrix, mode.smoothness))
+        else:
+            rows = all_fibres(operator.matrix(), spec.shape, i)
+            metrics.append(LowRank.of(ridge, (scale / ridge) ** 0.5 * rows))
+    return metrics, covariances
+
+
+def _short_modes(operator: Operator, spec: BlockSpec) -> list[int]:
+    """All but a mode with so few fibres that its metric is a ridge plus a matrix of low rank."""
+    n_cells, has_ridge = operator.n_scores * prod(spec.shape), min(spec.tau or (0.0,)) > 1e-6
+    return [
+        i
+        for i, mode in enumerate(spec.modes)
+        if 2 * n_cells > mode.size**2 or mode.smoothness or not has_ridge
+    ]
+
+
+def _require_metric(size: int, backend: Backend, remedy: str) -> None:
+    require_memory(40 * size**2, backend, f"The metric of a mode of length {size}", remedy)
+
+
+def _variance_bound(operator: Operator) -> Array:
+    xp, spread = operator.backend.xp, norm(operator.deviation[:, None, :])
+    if min(operator.width, operator.n_scores) > _SMALL_GRAM:
+        return spread * spread
+    products = operator.smaller_gram() / (spread * spread + TINY)
+    return spread * spread * norm(xp.reshape(products, (products.shape[0], 1, -1)))
 
 
 def _total(terms: Array) -> Array:

@@ -15,25 +15,17 @@ from xgcca.solvers.core.algebra import (
     TINY,
     dot,
     inverse_root,
+    join,
     norm,
     polar,
     product,
     reciprocal,
-    triangular_inverse,
 )
-from xgcca.solvers.linear.problem import ModeSpec
+from xgcca.solvers.linear.updates.metrics import Metric
 from xgcca.solvers.linear.updates.projections import Constraint
-from xgcca_backends import (
-    Array,
-    Backend,
-    backend_of,
-    cholesky,
-    namespace,
-    read,
-    solve_positive,
-)
+from xgcca_backends import Array, backend_of, eigvalsh, namespace, solve_positive
 
-_DESCENT_STEPS = 20
+_MOST_STEPS = 36
 # Keeps a collinear mode solvable when τ = 0, relative to each column's variance.
 _RIDGE = 1e-11
 
@@ -47,62 +39,42 @@ class DataTerm(NamedTuple):
     """z, (B, S, m)."""
     tau: Array
     """(B, 1, 1, 1)."""
+    condition: float
+    """A bound on the factor by which it raises Q's condition number."""
 
 
 @dataclass(frozen=True)
 class Mode:
-    metric: Array | None = None
-    """K, (B, p, p). None is the identity plus `smoothness` times the roughness."""
-    whitener: Array | None = None
-    """W, with W K W' = I on the directions that the factors may take, and w = uW."""
+    metric: Metric
     constraint: Constraint | None = None
-    stiffness: Array | float = 1.0
-    """A bound on K's largest eigenvalue, (B, 1, 1, 1)."""
-    smoothness: float = 0.0
+    avoided: Array | None = None
+    """(B, K, p): orthonormal coordinates that the factors must have no part of."""
 
-    @classmethod
-    def of(cls, spec: ModeSpec, metric: Array | None, backend: Backend) -> Self:
-        xp = backend.xp
-        constraint = Constraint.of(spec, backend)
-        if spec.smoothness > 0:
-            if metric is None:
-                whitener = _cosine_whitener(spec.size, spec.smoothness, backend)
-                return cls(None, whitener, constraint, 1 + 4 * spec.smoothness, spec.smoothness)
-            metric = metric + spec.smoothness * _roughness(spec.size, backend)
-        if metric is None:
-            return cls(constraint=constraint)
-        factor, is_definite = cholesky(metric)
-        pivots = xp.linalg.diagonal(factor) ** 2 / (xp.linalg.diagonal(metric) + TINY)
-        is_sound = read(xp.all(is_definite) & xp.all(pivots > 1e-8))
-        whitener = triangular_inverse(factor) if is_sound else inverse_root(metric)
-        stiffness = xp.max(xp.sum(xp.abs(metric), axis=-1), axis=-1)
-        return cls(metric, whitener, constraint, stiffness[:, None, None, None])
+    @property
+    def is_euclidean(self) -> bool:
+        return type(self.metric) is Metric and self.avoided is None
 
     def orthogonal_to(self, factors: Array) -> Self:
         """Confined to the complement of earlier factors (B, K, p)."""
-        whitener = self.whitener
-        if whitener is None:
-            whitener = backend_of(factors).eye(factors.shape[-1])[None, ...]
-        taken = product(factors, whitener.mT)
+        taken = self.whiten(factors)
         taken = inverse_root(taken @ taken.mT) @ taken
-        return replace(self, whitener=whitener - taken.mT @ product(taken, whitener))
+        return replace(
+            self, avoided=taken if self.avoided is None else join([self.avoided, taken], axis=1)
+        )
 
     def whiten(self, gradient: Array) -> Array:
-        return gradient if self.whitener is None else product(gradient, self.whitener.mT)
+        return self._confined(self.metric.whiten(gradient))
 
     def unwhiten(self, coordinates: Array) -> Array:
-        return coordinates if self.whitener is None else product(coordinates, self.whitener)
+        return self.metric.unwhiten(self._confined(coordinates))
+
+    def _confined(self, coordinates: Array) -> Array:
+        if self.avoided is None:
+            return coordinates
+        return coordinates - product(product(coordinates, self.avoided.mT), self.avoided)
 
     def weigh(self, factors: Array) -> Array:
-        if self.metric is not None:
-            return product(factors, self.metric)
-        if not self.smoothness:
-            return factors
-        steps = self.smoothness * (factors[..., 1:] - factors[..., :-1])
-        weighed = namespace(factors).asarray(factors, copy=True)
-        weighed[..., 1:] += steps
-        weighed[..., :-1] -= steps
-        return weighed
+        return self.metric.weigh(factors)
 
     def length(self, factors: Array) -> Array:
         xp = namespace(factors)
@@ -133,22 +105,24 @@ class Mode:
         if data is None:
             return self.unwhiten(_nearer_orthogonal(gradient, current))
         whitened = self._whitened(data, gradient)
-        return self.unwhiten(Mode()._descend(gradient, whitened, _nearer_orthogonal, current))
+        return self.unwhiten(
+            Mode(Metric())._descend(gradient, whitened, _nearer_orthogonal, current)
+        )
 
     def solve_constrained(self, gradient: Array, data: DataTerm | None, current: Array) -> Array:
         """An improvement among sparse or non-negative factors; the best, if Q is the identity."""
         assert self.constraint is not None
         project = partial(_nearest_in_cone, self.constraint)
-        if data is None and self.metric is None and not self.smoothness:
+        if data is None and self.is_euclidean:
             return project(gradient, current)
         return self._descend(gradient, data, project, current)
 
     def _whitened(self, data: DataTerm, like: Array) -> DataTerm:
-        if self.whitener is None:
+        if self.is_euclidean:
             return data
         xp = namespace(like)
         terms = xp.reshape(data.design, (*data.design.shape[:2], *like.shape[2:], -1))
-        design = self.whitener[:, None, None, :, :] @ terms
+        design = self.whiten(terms.mT).mT
         return data._replace(design=xp.reshape(design, (-1, *data.design.shape[1:])))
 
     def _descend(
@@ -156,14 +130,16 @@ class Mode:
     ) -> Array:
         """Accelerated projected gradient, or its first step if that ends lower."""
         xp = namespace(gradient)
-        stiffness = self.stiffness
+        stiffness, condition = self.metric.stiffness, self.metric.condition
         if data is not None:
             design = data.design
             small = (
                 design.mT @ design if design.shape[-2] > design.shape[-1] else design @ design.mT
             )
-            largest = xp.linalg.eigvalsh(small)[..., -1:, None]
+            largest = eigvalsh(small)[..., :1, None]
             stiffness = data.tau * stiffness + (1 - data.tau) * largest
+            condition *= data.condition
+        rate = 1 / (stiffness + TINY)
 
         def curvature(v: Array) -> Array:
             if data is None:
@@ -176,7 +152,7 @@ class Mode:
             return xp.sum(left * right, axis=(-2, -1), keepdims=True)
 
         def step(point: Array, feasible: Array) -> Array:
-            return project(point + (gradient - curvature(point)) / (stiffness + TINY), feasible)
+            return project(point + rate * (gradient - curvature(point)), feasible)
 
         previous = (
             current
@@ -184,30 +160,11 @@ class Mode:
             * reciprocal(total(current, curvature(current)))
         )
         first = latest = step(previous, previous)
-        for count in range(1, _DESCENT_STEPS):
+        for count in range(1, round(min(3 * condition**0.5 - 1, _MOST_STEPS))):
             ahead = latest + count / (count + 3) * (latest - previous)
             previous, latest = latest, step(ahead, latest)
         before, after = (total(v, curvature(v) / 2 - gradient) for v in (first, latest))
         return xp.where(after <= before + 1e-14 * xp.abs(before), latest, first)
-
-
-def _roughness(size: int, backend: Backend) -> Array:
-    """(1, size, size): the quadratic form Σ (w[i+1] − w[i])²."""
-    xp = backend.xp
-    above = xp.eye(size, k=1, dtype=xp.float64, device=backend.device)
-    neighbours = above + above.mT
-    return (xp.sum(neighbours, axis=0) * backend.eye(size) - neighbours)[None, ...]
-
-
-def _cosine_whitener(size: int, smoothness: float, backend: Backend) -> Array:
-    """Of I + smoothness · roughness, whose eigenvectors are cosines."""
-    xp = backend.xp
-    steps = backend.arange(size, xp.float64)
-    angles = (xp.pi / size) * steps[:, None]
-    cosines = xp.cos(angles * (steps + 0.5))
-    return (cosines / (norm(cosines) * xp.sqrt(1 + smoothness * (2 - 2 * xp.cos(angles)))))[
-        None, ...
-    ]
 
 
 def _nearer_orthogonal(target: Array, current: Array) -> Array:

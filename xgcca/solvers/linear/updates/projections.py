@@ -7,7 +7,7 @@ with t. So running sums find k, and a quadratic gives t = mean(d) + b·sd(d)/√
 
 from dataclasses import dataclass
 
-from xgcca.solvers.core.algebra import TINY, norm, reciprocal, take_last, unit
+from xgcca.solvers.core.algebra import TINY, dot, norm, take_last, unit
 from xgcca.solvers.linear.problem import ModeSpec
 from xgcca_backends import Array, Backend, backend_of, namespace
 
@@ -64,17 +64,17 @@ def _soft_level(distance: Array, bound: Array, positions: Array) -> Array:
     """The level t, from sorted distances. At t = 1 nothing is taken off."""
     xp = namespace(distance)
     sums = xp.cumulative_sum(distance, axis=-1)
-    squares = xp.cumulative_sum(distance * distance, axis=-1)
+    squared = distance * distance
+    squares = xp.cumulative_sum(squared, axis=-1)
     # The norms at the level where each entry is about to enter.
     l1 = (positions + 1) * distance - sums
     enters = l1 * l1 <= bound * bound * ((l1 - sums) * distance + squares)
-    entered = xp.count_nonzero(enters, axis=-1, keepdims=True)
-    count = xp.astype(entered, xp.float64)
-    mean = take_last(sums, entered - 1) / count
-    variance = xp.abs(take_last(squares, entered - 1) / count - mean * mean)
+    entered = xp.astype(enters, xp.float64)
+    count = dot(entered, entered)
+    mean = dot(entered, distance) / count
+    variance = xp.abs(dot(entered, squared) / count - mean * mean)
     room = count - bound * bound
     # With no room, even equal entries meet the bound, and the level is that of the next entry.
-    level = xp.where(room > 1e-12, mean + bound * xp.sqrt(variance * reciprocal(room)), 1.0)
-    is_last = entered == distance.shape[-1]
-    following = xp.where(is_last, 1.0, take_last(distance, xp.where(is_last, 0, entered)))
+    level = xp.where(room > 1e-12, mean + bound * xp.sqrt(variance / (xp.abs(room) + TINY)), 1.0)
+    following = xp.min(xp.where(enters, 1.0, distance), axis=-1, keepdims=True)
     return xp.minimum(xp.where(level < 1, level, 1.0), following)

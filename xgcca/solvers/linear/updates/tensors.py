@@ -1,11 +1,10 @@
 """Tensors held unfolded in C order: outer products, contractions and mode covariances."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
 
-from xgcca.solvers.core.algebra import product
 from xgcca_backends import Array, gram, matmul, namespace
 
 
@@ -84,25 +83,23 @@ def fibres(tensors: Array, shape: Sequence[int], mode: int) -> Array:
     return xp.reshape(folded.mT, (*batch, -1, size))
 
 
-def mode_covariances(shape: Sequence[int], rows: Array) -> tuple[Array, ...]:
-    """X₍ᵢ₎X₍ᵢ₎' (B, p_i, p_i) for each mode, from unfolded rows (B, n, p)."""
-    xp = namespace(rows)
-
-    def each() -> Iterator[Array]:
-        for mode, size in enumerate(shape):
-            yield gram(xp.reshape(fibres(rows, shape, mode), (rows.shape[0], -1, size)))
-
-    return tuple(each())
+def all_fibres(rows: Array, shape: Sequence[int], mode: int) -> Array:
+    """X₍ᵢ₎' (B, count, p_mode), from unfolded rows (B, n, p)."""
+    return namespace(rows).reshape(fibres(rows, shape, mode), (rows.shape[0], -1, shape[mode]))
 
 
-def along_modes(tensors: Array, shape: Sequence[int], matrices: Sequence[Array | None]) -> Array:
-    """Unfolded tensors (B, S, p), multiplied in each mode by a matrix (B, p_i, p_i), if any."""
-    if all(matrix is None for matrix in matrices):
-        return tensors
+def mode_covariances(shape: Sequence[int], modes: Sequence[int], rows: Array) -> tuple[Array, ...]:
+    """X₍ᵢ₎X₍ᵢ₎' (B, p_i, p_i) for each of some modes."""
+    return tuple(gram(all_fibres(rows, shape, mode)) for mode in modes)
+
+
+def along_modes(
+    tensors: Array, shape: Sequence[int], maps: Sequence[Callable[[Array], Array]]
+) -> Array:
+    """Unfolded tensors (B, S, p), with a linear map applied to the fibres of each mode."""
     xp = namespace(tensors)
-    for size, matrix in zip(shape, matrices, strict=True):
+    for size, function in zip(shape, maps, strict=True):
         # Each step moves the first mode to the end, so the last restores the order.
-        turned = xp.reshape(tensors, (*tensors.shape[:2], size, -1)).mT
-        turned = turned if matrix is None else product(turned, matrix.mT)
+        turned = function(xp.reshape(tensors, (*tensors.shape[:2], size, -1)).mT)
         tensors = xp.reshape(turned, (*turned.shape[:2], -1))
     return tensors

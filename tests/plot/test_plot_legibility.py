@@ -34,13 +34,22 @@ def calls():
     tensor = xr.DataArray(
         np.stack(list(BLOCKS.values()), 1), dims=["row", ODD, "v"], coords={ODD: [ODD, "b"]}
     )
+    multiway, answers = xgcca.MGCCA().fit([tensor, BLOCKS["block_1"]]), {"answers": groups}
     return {
+        "categories": (network, frames | answers),
+        "circos": (model,),
+        "heatmap": (model, frames, groups),
+        "landscape": (multiway,),
+        "network": (model,),
+        "pairs": (model, groups),
+        "residuals": (model, frames),
+        "variance_explained": (model, frames),
         "biplot": (model, groups),
         "convergence": (model,),
         "correlation_circle": (model,),
         "design": (model,),
         "explained_variance": (model,),
-        "factors": (xgcca.MGCCA().fit([tensor, BLOCKS["block_1"]]), ODD),
+        "factors": (multiway, ODD),
         "hidden_activations": (network, 0, (0, 1)),
         "individuals": (model, groups),
         "loadings": (model,),
@@ -67,7 +76,7 @@ def test_text_stays_text_on_the_users_axes(name, calls):
 
 def assert_legible(ax, texts):
     ax.figure.canvas.draw()
-    boxes = [Text.get_window_extent(text) for text in texts]
+    boxes = [Text.get_window_extent(text) for text in texts if text.get_visible()]
     assert boxes
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
     page = ax.figure.bbox.padded(1)
@@ -80,13 +89,27 @@ def test_twenty_thousand_variables():
     model = xgcca.RGCCA(2).fit({k: pd.DataFrame(x).add_prefix("gene ") for k, x in blocks.items()})
     for function in (plot.correlation_circle, plot.biplot):
         ax = function(model, top=25)
-        assert len(ax.texts) > 15
         assert_legible(ax, ax.texts)
+        assert sum(text.get_visible() for text in ax.texts) > 15
+    ax = plot.network(model)
+    assert_legible(ax, ax.texts)
+    assert sum(text.get_visible() for text in ax.texts) > 0.9 * len(ax.texts)
+    assert len(plot.circos(model, 0.5).texts) <= 100
+    ax = plot.heatmap(model, blocks)
+    assert_legible(ax, [*ax.get_yticklabels(), *ax.get_legend().texts])
+    assert len(ax.get_yticklabels()) == 70
     model = xgcca.RGCCA().fit({k: pd.DataFrame(x).add_prefix(long) for k, x in blocks.items()})
     for top in (20, 300):
         ax = plot.weights(model, top=top)
         assert len(ax.patches) == top
         assert_legible(ax, ax.get_yticklabels())
+
+
+def test_labels_move_apart_when_the_axes_shrink():
+    model = xgcca.GCCA(2).fit(xgcca.datasets.make_linear(50, (20, 20)).blocks)
+    ax = plot.correlation_circle(model, top=30)
+    ax.figure.set_size_inches(4.5, 3.5)
+    assert_legible(ax, ax.texts)
 
 
 def test_the_largest_of_many_factors_are_named():
@@ -118,7 +141,7 @@ def test_many_rows_are_sampled_and_the_plot_says_so():
     ("call", "error", "message"),
     [
         (lambda: plot.weights(xgcca.RGCCA()), NotFittedError, "not fitted"),
-        (lambda: plot.weights(BLOCKS), TypeError, "needs a fitted RGCCA"),
+        (lambda: plot.weights(BLOCKS), TypeError, "needs an RGCCA"),
         (lambda: plot.factors(MODEL), TypeError, "factors_, which RGCCA does not have"),
         (lambda: plot.output_activations(MODEL), TypeError, "networks_"),
         (lambda: plot.tuning(MODEL), TypeError, "result of tune"),
@@ -136,6 +159,14 @@ def test_many_rows_are_sampled_and_the_plot_says_so():
             ValueError,
             "no scores",
         ),
+        (lambda: plot.individuals(MODEL, marker=np.arange(50)), ValueError, "50 groups"),
+        (lambda: plot.loadings(MODEL, color=np.arange(50) % 2), TypeError, "needs the blocks"),
+        (lambda: plot.heatmap(MODEL, BLOCKS, np.arange(50) / 2), ValueError, "not amounts"),
+        (lambda: plot.circos(MODEL, 1.0), ValueError, "The strongest has 0."),
+        (lambda: plot.network(MODEL, block=0), ValueError, "two blocks"),
+        (lambda: plot.pairs(MODEL, block=0), ValueError, "2 to 8 blocks, not 1"),
+        (lambda: plot.landscape(MODEL), ValueError, "needs a tensor block"),
+        (lambda: plot.categories(MODEL, BLOCKS), ValueError, "no categorical column"),
         (lambda: plot.factors(xgcca.MGCCA().fit(BLOCKS), 2), ValueError, "No tensor block"),
     ],
 )

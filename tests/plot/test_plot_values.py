@@ -6,39 +6,14 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+from matplotlib.markers import MarkerStyle
 from numpy.testing import assert_allclose
+from plot_cases import BLOCKS, DATA, FRAMES, MODEL, ROWS, bars, dots, key, ordered
+from scipy.spatial import distance
 
 import xgcca
 from xgcca import plot
 from xgcca_backends import to_host
-
-DATA = xgcca.datasets.make_linear(60, (6, 4, 5))
-BLOCKS = DATA.blocks
-ROWS = [f"row {number}" for number in range(60)]
-FRAMES = {name: pd.DataFrame(x, ROWS).add_prefix(f"{name} x") for name, x in BLOCKS.items()}
-MODEL = xgcca.RGCCA(2).fit(BLOCKS)
-
-
-def ordered(points):
-    points = np.asarray(points)
-    return points[np.lexsort(points.T)]
-
-
-def dots(ax):
-    return ordered(np.vstack([collection.get_offsets() for collection in ax.collections]))
-
-
-def bars(ax):
-    labels = [label.get_text() for label in ax.get_yticklabels()]
-    return {label: bar.get_width() for label, bar in zip(labels, ax.patches, strict=True)}
-
-
-def key(ax):
-    legend = ax.get_legend()
-    return {
-        t.get_text(): p.get_facecolor()[:3]
-        for t, p in zip(legend.texts, legend.get_patches(), strict=True)
-    }
 
 
 def group_of_each_row(ax, scores):
@@ -65,7 +40,7 @@ def test_individuals_are_the_scores():
 
 def test_the_default_view_is_the_common_one():
     common, joined = xgcca.GCCA(2).fit(BLOCKS), xgcca.RGCCA(2, superblock=True).fit(BLOCKS)
-    assert_allclose(dots(plot.individuals(common)), ordered(common.variates_))
+    assert_allclose(dots(plot.individuals(common)), ordered(xgcca.common_scores(common)))
     assert_allclose(dots(plot.individuals(joined)), ordered(joined.scores_["superblock"]))
 
 
@@ -96,6 +71,66 @@ def test_colours_skip_dropped_rows():
     model, groups = xgcca.RGCCA(2, missing="drop").fit(gappy), np.arange(60) % 3
     drawn = group_of_each_row(plot.individuals(model, groups), model.scores_["block_1"])
     assert drawn == [str(group) for group in np.delete(groups, 4)]
+
+
+def test_a_second_grouping_sets_the_marker():
+    colours, shapes = np.arange(60) % 2, np.array(["a", "b", "c"]).repeat(20)
+    ax, scores = plot.individuals(MODEL, colours, marker=shapes), MODEL.scores_["block_1"]
+    assert group_of_each_row(ax, scores) == list(map(str, colours))
+    legend = ax.get_legend()
+    handles = {t.get_text(): h for t, h in zip(legend.texts, legend.legend_handles, strict=True)}
+    for name, drawn in zip("abc", ax.collections, strict=True):
+        assert_allclose(ordered(drawn.get_offsets()), ordered(scores[shapes == name]))
+        style = MarkerStyle(handles[name].get_marker())
+        expected = style.get_path().transformed(style.get_transform())
+        assert_allclose(drawn.get_paths()[0].vertices, expected.vertices)
+
+
+def test_an_ellipse_holds_its_share_of_a_normal_group():
+    blocks, groups = xgcca.datasets.make_linear(4000, (3, 3)).blocks, np.arange(4000) % 2
+    model = xgcca.RGCCA(2).fit({k: x + 3 * groups[:, None] for k, x in blocks.items()})
+    for group, ring in enumerate(plot.individuals(model, groups, ellipse=0.8).patches):
+        inside = ring.get_path().contains_points(model.scores_["block_1"][groups == group])
+        assert inside.mean() == pytest.approx(0.8, abs=0.03)
+    assert group == 1
+    assert not plot.individuals(model, groups, ellipse=None).patches
+
+
+def test_the_axes_give_the_variance_explained():
+    share = MODEL.explained_variance_["block_1"][1]
+    assert plot.individuals(MODEL).get_ylabel() == f"block_1, component 2 ({share:.1%})"
+    model = xgcca.GCCA(2).fit(BLOCKS)
+    share = np.mean(np.vstack(list(model.loadings_.values()))[:, 0] ** 2)
+    assert plot.individuals(model).get_xlabel() == f"component 1 ({share:.1%})"
+
+
+@pytest.mark.parametrize("count", [7, 20])
+def test_groups_have_distinct_colours(count):
+    tints = np.array(
+        list(key(plot.individuals(MODEL, (np.arange(60) % count).astype(str))).values())
+    )
+    assert len(tints) == count
+    assert distance.pdist(tints).min() > 0.2
+
+
+def test_the_circle_shows_the_selected_variables_past_a_cutoff():
+    model = xgcca.RGCCA(2, n_nonzero=2).fit(FRAMES)
+    loadings = pd.concat(model.loadings_.values())[pd.concat(model.weights_.values()).any(axis=1)]
+    assert_allclose(
+        np.unique(dots(plot.correlation_circle(model)), axis=0), np.unique(loadings, axis=0)
+    )
+    radii = np.hypot(*loadings.T.to_numpy())
+    ax = plot.correlation_circle(model, cutoff=radii.mean())
+    assert {note.get_text() for note in ax.texts} == set(loadings.index[radii >= radii.mean()])
+
+
+@pytest.mark.parametrize("function", [plot.loadings, plot.weights])
+def test_bars_take_the_colour_of_the_highest_class(function):
+    classes = pd.Series(np.random.default_rng(0).choice([*"abc"], 60), ROWS)
+    ax = function(xgcca.RGCCA().fit(FRAMES), color=classes[::-1], data=FRAMES)
+    highest = pd.concat(FRAMES.values(), axis=1).groupby(classes).mean().idxmax()
+    expected = [key(ax)[highest[name]] for name in bars(ax)]
+    assert [bar.get_facecolor()[:3] for bar in ax.patches] == expected
 
 
 def test_amounts_get_a_colour_bar():
@@ -168,8 +203,14 @@ def test_explained_variance():
     ends = [bar.get_x() + bar.get_width() for bar in plot.explained_variance(MODEL).patches]
     assert_allclose(ends, shares.cumsum(axis=1).ravel())
     common = xgcca.GCCA(3).fit(BLOCKS)
-    heights = [bar.get_height() for bar in plot.explained_variance(common).patches]
-    assert_allclose(heights, common.eigenvalues_)
+    assert_allclose(plot.explained_variance(common).containers[0].datavalues, common.eigenvalues_)
+
+
+def test_the_scree_fills_its_axes_and_the_response_has_no_bar():
+    model = xgcca.GCCA(2).fit(list(np.random.default_rng(0).normal(size=(30, 60))))
+    assert plot.explained_variance(model).get_ylim()[1] < 1.2 * model.eigenvalues_[0] < 0.5
+    ax = plot.explained_variance(xgcca.RGCCA().fit(BLOCKS, DATA.latent[:, 0]))
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(BLOCKS)
 
 
 def test_the_design_joins_connected_blocks():
@@ -314,9 +355,11 @@ def test_tuning_draws_a_curve_for_each_other_setting():
 def test_the_null_holds_every_permutation():
     test = xgcca.permutation_test(xgcca.RGCCA(2), BLOCKS, n_permutations=49, random_state=0)
     ax = plot.permutation_null(test, 2)
-    edges = [bar.get_x() for bar in ax.patches] + [np.inf]
+    *permuted, flipped = ax.patches
+    heights, edges, _ = flipped.get_data()
+    assert heights.tolist() == np.histogram(test.flipped_statistics[:, 1], edges)[0].tolist()
     counts = np.histogram(test.null_statistics[:, 1], edges)[0]
-    assert [bar.get_height() for bar in ax.patches] == counts.tolist()
+    assert [bar.get_height() for bar in permuted] == counts.tolist()
     assert counts.sum() == 49
     assert ax.lines[0].get_xdata()[0] == test.statistics[1]
 
@@ -338,7 +381,17 @@ def test_a_search_over_a_classifier_stands_for_its_model():
     search = xgcca.tune(classifier, BLOCKS, {"tau": [0.5, 1.0]}, DATA.latent[:, 0] > 0)
     scores = search.best_estimator_.model_.scores_["block_1"]
     assert_allclose(dots(plot.individuals(search)), ordered(scores))
-    assert plot.tuning(search).get_xlabel() == "tau"
+    ax = plot.tuning(search)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("tau", "held-out accuracy")
+
+
+def test_a_crowded_sequential_search_shows_each_components_best():
+    grid = {"n_nonzero": {"block_1": [1, 2, 3, 4], "block_2": [1, 2, 3], "block_3": [1, 2]}}
+    search = xgcca.tune(xgcca.RGCCA(2), BLOCKS, grid, sequential=True, cv=2)
+    (*curves, stars), table = plot.tuning(search).lines, search.table()
+    best = table.groupby(["component", "n_nonzero[block_1]"]).score.max().unstack()
+    assert_allclose([curve.get_ydata() for curve in curves], best)
+    assert_allclose(stars.get_ydata(), best.max(axis=1))
 
 
 def test_results_of_any_backend_are_drawn(backend):

@@ -1,22 +1,33 @@
-"""Axes, colours, legends and text. Only this module imports matplotlib, and only on use."""
+"""Axes, colours, legends and text. matplotlib is imported only when a plot is drawn."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from xgcca.analysis.results import Variables, largest, title
+from xgcca.core.checks import whole_number
+from xgcca.core.protocol import Model
 from xgcca_backends import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GREY = "0.6"
+GREY, INK = "0.6", "0.15"
+MISSING = (0.83, 0.83, 0.83, 1.0)
+POSITIVE, NEGATIVE = "#b2182b", "#2166ac"
+# Both can be told apart with any colour vision: Okabe and Ito's for groups, and Tol's for blocks.
+_GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
+_BLOCK_COLOURS = ("#332288", "#44aa99", "#cc6677", "#ccb449", "#77bbe0", "#882255", "#117733")
 _LONGEST_TEXT = 36
 _LONGEST_LEGEND = 20
+_MOST_DISTINCT_COLOURS = 30
 
 
-def _matplotlib(module: str) -> Any:
+def matplotlib(module: str) -> Any:
     try:
         return import_module(f"matplotlib.{module}")
     except ModuleNotFoundError as error:
@@ -26,15 +37,26 @@ def _matplotlib(module: str) -> Any:
         ) from error
 
 
-def axes(ax: "Axes | None", *, rows: int = 0, projection: str | None = None) -> "Axes":
-    """The user's axes, or new ones that are tall enough for `rows` labelled bars."""
+def axes(
+    ax: "Axes | None",
+    *,
+    rows: int = 0,
+    size: tuple[float, float] | None = None,
+    projection: str | None = None,
+) -> "Axes":
+    """The user's axes, or new ones: of `size` inches, or tall enough for `rows` labelled bars."""
     if ax is not None:
         return ax
-    figure = _matplotlib("pyplot").figure(layout="constrained")
+    figure = matplotlib("pyplot").figure(layout="constrained", figsize=size)
     if rows:
         figure.set_figheight(min(1.6 + 0.2 * max(rows, 4), 12))
     created: Axes = figure.add_subplot(projection=projection)
     return created
+
+
+def points_across(ax: "Axes") -> Array:
+    """The width and height of the axes, in points, before any layout."""
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi
 
 
 def text(label: Any) -> str:
@@ -52,13 +74,26 @@ def words(label: Any) -> str:
     return f"{label:.6g}" if isinstance(label, float | np.floating) else str(label)
 
 
-def colours(count: int) -> Array:
-    """(count, 4): the style's own colours while they last, then steps along a ramp."""
-    pyplot = _matplotlib("pyplot")
-    cycle = pyplot.rcParams["axes.prop_cycle"].by_key().get("color", [])
-    if count <= len(cycle):
-        return _matplotlib("colors").to_rgba_array(cycle[:count])
-    return pyplot.colormaps["turbo"](np.linspace(0.03, 0.97, count))
+def colours(count: int, own: Sequence[str] = _GROUP_COLOURS) -> Array:
+    """(count, 4): the style's colours, then each time the most unlike; for too many, a ramp."""
+    pyplot = matplotlib("pyplot")
+    cycle, maps = pyplot.rcParams["axes.prop_cycle"], pyplot.colormaps
+    is_default = cycle == pyplot.rcParamsDefault["axes.prop_cycle"]
+    to_rgba = matplotlib("colors").to_rgba_array
+    chosen = to_rgba(own if is_default else cycle.by_key().get("color", own))[:count]
+    if count > _MOST_DISTINCT_COLOURS:
+        return maps["turbo"](np.linspace(0.03, 0.97, count))
+    spare = to_rgba([*maps["tab20"].colors, *maps["tab20b"].colors, *maps["Set1"].colors])
+    while len(chosen) < count:
+        taken = np.vstack([chosen, MISSING])
+        apart = np.linalg.norm(spare[:, None] - taken, axis=2).min(axis=1)
+        chosen = np.vstack([chosen, spare[apart.argmax()]])
+    return chosen
+
+
+def block_colours(model: Model, blocks: Sequence[int]) -> Array:
+    """A block has one colour in every plot of a model."""
+    return colours(len(model.training_scores), _BLOCK_COLOURS)[list(blocks)]
 
 
 def spread(count: int, most: int) -> Array:
@@ -66,25 +101,83 @@ def spread(count: int, most: int) -> Array:
     return np.arange(0, count, -(-count // most) or 1)
 
 
-def legend(ax: "Axes", labels: Sequence[Any], tints: Array, title: Any = None) -> None:
-    """A key beside the axes, if there is more than one colour. A long one is thinned."""
-    if len(labels) < 2:
+class Key(NamedTuple):
+    """One section of a legend."""
+
+    title: Any
+    labels: Sequence[Any]
+    handles: Sequence[Any]
+
+
+def swatches(title: Any, labels: Sequence[Any], tints: Any) -> Key:
+    return Key(title, labels, [matplotlib("patches").Patch(color=tint) for tint in tints])
+
+
+def symbol(marker: str = "", line: str = "", colour: Any = INK, **style: Any) -> Any:
+    return matplotlib("lines").Line2D([], [], marker=marker, ls=line, color=colour, **style)
+
+
+def legend(ax: "Axes", labels: Sequence[Any], tints: Any, title: Any = None) -> None:
+    """A key beside the axes, if there is more than one colour."""
+    if len(labels) > 1:
+        keys(ax, [swatches(title, labels, tints)])
+
+
+def keys(ax: "Axes", sections: Sequence[Key], margin: float = 2) -> None:
+    """The sections one under another, `margin` points beside the axes. A long one is thinned."""
+    entries, heading = [], None
+    for name, labels, handles in sections:
+        shown = spread(len(labels), _LONGEST_LEGEND)
+        lines = [] if name is None else [text(name)]
+        lines += [f"{len(shown)} of {len(labels):,}"] * (len(shown) < len(labels))
+        if heading is None:
+            heading = "\n".join(lines)
+        else:
+            entries += [(symbol(), line, True) for line in ["", *lines]]
+        entries += [(handles[entry], text(labels[entry]), False) for entry in shown]
+    if not entries:
         return
-    shown = spread(len(labels), _LONGEST_LEGEND)
-    heading = [] if title is None else [text(title)]
-    if len(shown) < len(labels):
-        heading.append(f"{len(shown)} of {len(labels):,}")
-    ax.legend(
-        [_matplotlib("patches").Patch(color=tints[entry]) for entry in shown],
-        [text(labels[entry]) for entry in shown],
-        title="\n".join(heading),
+    handles, labels, is_title = zip(*entries, strict=True)
+    drawn = ax.legend(
+        handles,
+        labels,
+        title=heading,
         loc="upper left",
-        bbox_to_anchor=(1.01, 1),
+        bbox_to_anchor=(1, 1),
+        bbox_transform=ax.transAxes + _shift(ax, margin),
         frameon=False,
         fontsize="small",
+        title_fontproperties={"size": "small", "weight": "bold"},
         handlelength=1,
+        labelspacing=0.3,
         alignment="left",
     )
+    for label in compress(drawn.texts, is_title):
+        # Back over the empty handle, to line up with the first title.
+        shift = _shift(ax, -1.8 * float(label.get_fontsize()))
+        label.set(weight="bold", transform=label.get_transform() + shift)
+
+
+def _shift(ax: "Axes", points: float) -> Any:
+    return matplotlib("transforms").ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
+
+
+def colour_bar(ax: "Axes", drawn: Any, label: str, margin: float = 2, **style: Any) -> None:
+    """A short one, below where `keys` stand."""
+    width, height = points_across(ax)
+    bounds = 1, 0.02, 9 / width, min(0.4, 110 / height)
+    bar = ax.inset_axes(bounds, transform=ax.transAxes + _shift(ax, margin + 8))
+    ax.figure.colorbar(drawn, cax=bar, **style).set_label(label, size="small")
+    bar.tick_params(labelsize="small")
+
+
+def diverging() -> Any:
+    return matplotlib("pyplot").colormaps["RdBu_r"].with_extremes(bad=GREY)
+
+
+def note(ax: "Axes", words: str) -> None:
+    """A remark on what is shown, above the right corner."""
+    ax.set_title(words, loc="right", fontsize="small")
 
 
 def name_ticks(axis: Any, count: int, label: Callable[[int], Any], most: int = 50) -> Array:
@@ -102,7 +195,7 @@ def name_ticks(axis: Any, count: int, label: Callable[[int], Any], most: int = 5
 
 def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(
-        _matplotlib("ticker").MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        matplotlib("ticker").MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
     )
 
 
@@ -110,6 +203,11 @@ def cross(ax: "Axes") -> None:
     """Faint lines through the origin."""
     ax.axhline(0, color="0.85", linewidth=0.8, zorder=0)
     ax.axvline(0, color="0.85", linewidth=0.8, zorder=0)
+
+
+def circle(ax: "Axes", radius: float, style: str) -> None:
+    angles = np.linspace(0, 2 * np.pi, 181)
+    ax.plot(radius * np.cos(angles), radius * np.sin(angles), style, color=GREY, lw=0.8, zorder=0.5)
 
 
 def interval(ax: "Axes", x: Array, lower: Array, upper: Array, tint: Array, joined: bool) -> None:
@@ -134,43 +232,56 @@ def dots(count: int) -> dict[str, Any]:
     }
 
 
-def name_points(ax: "Axes", points: Array, labels: Sequence[Any]) -> None:
-    """Write each label as near its point as it fits. One that fits nowhere is left out.
+def to_name(sizes: Array, top: Any) -> Array:
+    """The positions of the `top` largest sizes, which may be none."""
+    return largest(sizes, whole_number(top, "top") if top else 0)
 
-    Call this last: it measures the axes as they will be drawn.
-    """
-    figure: Any = ax.get_figure(root=True)
-    if (layout := figure.get_layout_engine()) is not None:
-        layout.execute(figure)
-    ax.apply_aspect()
-    scale = 72 / figure.dpi
-    anchors, (low, high) = scale * ax.transData.transform(points), scale * ax.bbox.get_points()
-    turns = np.radians([0, 30, -30, 60, -60, 90, -90, 120, -120, 150, -150, 180])
-    gaps = np.array([3, 14, 26, 40, 56, 74]).repeat(len(turns))
-    # The centres and half-sizes of what is taken, in points.
-    centres, halves = anchors, np.full(anchors.shape, 1.5)
-    for point, anchor, label in zip(points, anchors, labels, strict=True):
-        note = ax.text(0, 0, text(label), fontsize="small")
-        half = scale * note.get_window_extent().size / 2 + 1
-        note.remove()
-        angles = np.arctan2(point[1], point[0]) + np.resize(turns, len(gaps))
-        ways = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-        reach = 1 / (abs(ways) / half).max(axis=1) + gaps
-        places = anchor + ways * reach[:, None]
-        inside = ((places - half > low) & (places + half < high)).all(axis=1)
-        clashes = (abs(places[:, None] - centres) < half + halves).all(axis=2).any(axis=1)
-        for best in np.flatnonzero(inside & ~clashes)[:1]:
-            leader = {"arrowstyle": "-", "color": GREY, "lw": 0.5, "shrinkA": 0, "shrinkB": 1}
-            ax.annotate(
-                text(label),
-                point,
-                places[best] - anchor,
-                textcoords="offset points",
-                ha="center",
-                va="center",
-                fontsize="small",
-                bbox={"facecolor": ax.get_facecolor(), "alpha": 0.6, "linewidth": 0, "pad": 0},
-                arrowprops=leader if gaps[best] > gaps[0] else None,
-                in_layout=False,
-            )
-            centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
+
+def name_points(
+    ax: "Axes", points: Array, labels: Sequence[Any], others: Array | None = None
+) -> list[Any]:
+    """Write each label near its point, clear of the other labels and, if it can, of `others`."""
+    from xgcca.plot.placement import LabelPlacer
+
+    notes = [
+        ax.annotate(
+            text(label),
+            point,
+            (0, 0),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            bbox={"facecolor": ax.get_facecolor(), "alpha": 0.6, "linewidth": 0, "pad": 0},
+            in_layout=False,
+            fontsize="small",
+        )
+        for point, label in zip(points, labels, strict=True)
+    ]
+    ax.add_artist(LabelPlacer(notes, points[:0] if others is None else others))
+    return notes
+
+
+def variable_names(variables: Variables, rows: Array) -> list[Any]:
+    """Names, with the block's in front wherever they would be ambiguous or bare numbers."""
+    own = [name if isinstance(name, tuple) else (name,) for name in variables.names[rows]]
+    is_position = [all(isinstance(part, Integral) for part in name) for name in own]
+    names = [name for name, is_bare in zip(own, is_position, strict=True) if not is_bare]
+    is_shared, titles = len(set(names)) < len(names), list(map(title, variables.block_names))
+
+    def full(owner: int, name: tuple[Any, ...], is_bare: bool) -> Any:
+        if variables.sizes[owner] == 1 and name == (0,):
+            return titles[owner]
+        if len(titles) == 1:
+            return name
+        if is_bare:
+            return f"{titles[owner]} [{', '.join(map(str, name))}]"
+        return (titles[owner], *name) if is_shared or not isinstance(name[0], str) else name
+
+    return list(map(full, variables.owners[rows], own, is_position))
+
+
+def block_key(variables: Variables, rows: Array) -> tuple[Array, Key]:
+    """The colours of some variables, by their blocks, and the key to them."""
+    tints, owners = block_colours(variables.model, variables.blocks), variables.owners[rows]
+    seen = np.unique(owners)
+    return tints[owners], swatches(None, list(map(title, variables.block_names[seen])), tints[seen])

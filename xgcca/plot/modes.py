@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xgcca.inference import BootstrapResult
-from xgcca.inputs.frames import is_number
-from xgcca.plot import canvas
-from xgcca.plot.reading import (
-    Labelled,
+from xgcca.analysis.results import (
     by_name,
     chosen_blocks,
     column_of,
     each_block,
-    fitted,
-    labelled,
     largest,
     title,
+    unlabelled,
 )
+from xgcca.core.protocol import Model
+from xgcca.core.tables import mode_labels, variable_labels
+from xgcca.inference import BootstrapResult
+from xgcca.inputs.frames import is_number
+from xgcca.inputs.settings import block_names
+from xgcca.plot import canvas
 from xgcca_backends import Array, to_host
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def factors(
     >>> [label.get_text() for label in ax.get_legend().texts]
     ['1 h', '2 h', '4 h', '8 h', '24 h']
     """
-    source, model = model, fitted(model)
+    source, model = model, Model.inside(model)
     by_block, taus = each_block(model, "factors_"), each_block(model, "tau_")
     keys = _mode_keys(model, by_block, mode, block)
     curves, along = {}, {}
@@ -83,11 +84,11 @@ def factors(
             own = by_name(model, source.weights)[name] if modes is None else modes[key]
             parts = [own.estimate, own.lower, own.upper]
         # (estimate and bounds, p_mode, components · rank)
-        values, count = np.stack([labelled(part).values for part in parts]), taus[name].shape[0]
+        values, count = np.stack([unlabelled(part) for part in parts]), taus[name].shape[0]
         curves[name] = np.split(values, count, axis=2)[column_of(component, count, name)]
-        along[name] = _coordinates(labelled(parts[0]), coordinates, name)
+        along[name] = _coordinates(model, name, key, values.shape[1], coordinates)
     names = _shared_names(along)
-    ax, tints = canvas.axes(ax), canvas.colours(len(keys))
+    ax, tints = canvas.axes(ax), canvas.block_colours(model, list(map(list(by_block).index, keys)))
     ax.axhline(0, color="0.85", linewidth=0.8, zorder=0)
     earlier = len(ax.lines)
     for place, (name, tint) in enumerate(zip(keys, tints, strict=True)):
@@ -115,10 +116,10 @@ def factors(
     return ax
 
 
-def _mode_keys(model: Any, by_block: dict[Any, Any], mode: Any, block: Any) -> dict[Any, Any]:
+def _mode_keys(model: Model, by_block: dict[Any, Any], mode: Any, block: Any) -> dict[Any, Any]:
     """For each block to draw, where the mode stands among its factors."""
     keys = {}
-    for name in chosen_blocks(model, block, list(by_block)):
+    for name in map(list(by_block).__getitem__, chosen_blocks(model, block)):
         modes = by_block[name]
         own = list(modes) if isinstance(modes, Mapping) else list(range(len(modes)))
         if isinstance(mode, Integral) and 1 <= int(mode) <= len(own):
@@ -136,14 +137,18 @@ def _mode_keys(model: Any, by_block: dict[Any, Any], mode: Any, block: Any) -> d
     return keys
 
 
-def _coordinates(factor: Labelled, given: Any, name: Any) -> list[Any]:
+def _coordinates(model: Model, name: Any, key: Any, size: int, given: Any) -> list[Any]:
     if given is None:
-        return list(range(factor.size) if factor.labels[0] is None else factor.labels[0])
+        blocks, j = model.schema.blocks, block_names(model.schema, True).index(name)
+        if j == len(blocks) or len(blocks[j].shape) == 1:
+            return variable_labels(model.schema, j, size)
+        dimensions = blocks[j].dimensions
+        return list(mode_labels(blocks[j])[dimensions.index(key) if dimensions else key])
     values = to_host(given)
-    if values.shape != (factor.size,):
+    if values.shape != (size,):
         raise ValueError(
             f"coordinates has the shape {values.shape}, but this mode of block {name!r} has "
-            f"{factor.size} entries. Choose blocks of one length with block=."
+            f"{size} entries. Choose blocks of one length with block=."
         )
     return list(values)
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xgcca.analysis.results import by_name, column_of, each_block, find, title
+from xgcca.core.protocol import Model
 from xgcca.inference import BootstrapResult
-from xgcca.ngcano import ModuleNetwork
 from xgcca.plot import canvas
-from xgcca.plot.reading import by_name, column_of, each_block, find, fitted, title
 from xgcca_backends import Array, to_host
 
 if TYPE_CHECKING:
@@ -116,12 +116,13 @@ class _Section:
     """A network seen along one or two of its columns."""
 
     name: Any
-    network: ModuleNetwork
+    network: Any
+    """A `ModuleNetwork`."""
     columns: list[int]
 
     @classmethod
     def of(cls, model: Any, block: Any, columns: Any) -> _Section:
-        networks = each_block(fitted(model), "networks_")
+        networks = each_block(Model.inside(model), "networks_")
         name = find(block, list(networks))
         names = networks[name].columns
         if columns is None:
@@ -226,9 +227,9 @@ def _draw(
 def _draw_bands(
     section: _Section, bootstrap: BootstrapResult, component: int | None, ax: Axes | None
 ) -> Axes:
-    (column,), name = section.columns, section.name
-    x, first = np.unique(by_name(bootstrap.model, bootstrap.curve_inputs)[name][column], True)
-    curves = by_name(bootstrap.model, bootstrap.curves)[name]
+    (column,), name, model = section.columns, section.name, Model.inside(bootstrap)
+    x, first = np.unique(by_name(model, bootstrap.curve_inputs)[name][column], True)
+    curves = by_name(model, bootstrap.curves)[name]
     values, lower, upper = (
         to_host(part)[column, first].T for part in (curves.estimate, curves.lower, curves.upper)
     )

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xgcca.core.variates import VariatesEstimator
+from xgcca.analysis import inertia
+from xgcca.analysis.results import attribute, each_block, title
+from xgcca.core.protocol import Model
 from xgcca.plot import canvas
-from xgcca.plot.reading import each_block, fitted, result, title
 from xgcca_backends import Array, to_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_BOXES = 8
+_MOST_BOXES, _MOST_LABELLED_BARS = 8, 12
 _MOST_NAMED_NODES = 60
 
 
@@ -24,8 +25,9 @@ def explained_variance(model: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     model : fitted RGCCA, MGCCA, GCCA or NGCANO
-        RGCCA and MGCCA give a bar per block, which stacks its `added_explained_variance_`,
-        (n_components,). GCCA and NGCANO give a bar per component, for `eigenvalues_`.
+        RGCCA and MGCCA give each block but the response a bar, which stacks its
+        `added_explained_variance_`, (n_components,). GCCA and NGCANO give the scree plot of
+        `xgcca.inertia`.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -39,15 +41,21 @@ def explained_variance(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> len(xgcca.plot.explained_variance(model).patches)  # 3 blocks × 2 components
     6
     """
-    model = fitted(model)
-    if isinstance(model, VariatesEstimator):
-        eigenvalues = to_host(result(model, "eigenvalues_"))
-        ax = canvas.axes(ax)
-        ax.bar(np.arange(1, len(eigenvalues) + 1), eigenvalues)
+    model = Model.inside(model)
+    if model.has_variates:
+        table, ax = inertia(model.estimator, library="dict"), canvas.axes(ax)
+        bars = ax.bar(table["component"], table["eigenvalue"], color=canvas.colours(1))
+        if len(bars) <= _MOST_LABELLED_BARS:
+            ax.bar_label(
+                bars, [f"{share:.1f}%" for share in table["percent"]], size="small", padding=2
+            )
+            canvas.note(ax, "with per cent of inertia")
         canvas.whole_ticks(ax.xaxis)
-        ax.set(xlabel="component", ylabel="eigenvalue", ylim=(0, max(1, eigenvalues.max())))
+        ax.margins(y=0.08)
+        ax.set(xlabel="component", ylabel="eigenvalue", xlim=(0.4, len(bars) + 0.6))
         return ax
-    blocks = each_block(model, "added_explained_variance_")
+    by_block = enumerate(each_block(model, "added_explained_variance_").items())
+    blocks = dict(item for j, item in by_block if j != model.schema.response)
     shares, names = [100 * to_host(own) for own in blocks.values()], list(map(title, blocks))
     tints = canvas.colours(max(map(len, shares)))
     ax = canvas.axes(ax, rows=2 * len(names))
@@ -83,9 +91,9 @@ def design(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> len(xgcca.plot.design(model).lines)
     3
     """
-    model = fitted(model)
+    model = Model.inside(model)
     names, links = _graph(model)
-    shapes = ["p = " + " × ".join(f"{p:,}" for p in block.shape) for block in model._schema.blocks]
+    shapes = ["p = " + " × ".join(f"{p:,}" for p in block.shape) for block in model.schema.blocks]
     places, angles = _places(links)
     ax = canvas.axes(ax)
     strongest, pairs = links.max(), np.argwhere(np.triu(links, 1))
@@ -123,8 +131,8 @@ def design(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def _graph(model: Any) -> tuple[list[Any], Array]:
-    if not isinstance(model, VariatesEstimator):
-        return list(each_block(model, "tau_")), to_host(model.connection_)
+    if not model.has_variates:
+        return list(each_block(model, "tau_")), to_host(attribute(model, "connection_"))
     weights = each_block(model, "block_weights_")
     links = np.zeros((len(weights) + 1,) * 2)
     links[-1, :-1] = list(weights.values())
@@ -164,8 +172,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> len(xgcca.plot.convergence(model).lines)
     2
     """
-    model = fitted(model)
-    history = result(model, "history_")
+    model = Model.inside(model)
+    history = attribute(model, "history_")
     ax = canvas.axes(ax)
     if isinstance(history, list):
         _shortfalls(ax, list(map(to_host, history)))
@@ -174,7 +182,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_ylabel("loss")
     canvas.whole_ticks(ax.xaxis)
     ax.set_xlabel("iteration")
-    if not model.converged_:
+    if not attribute(model, "converged_"):
         ax.set_title("not converged", loc="right", fontsize="small")
     return ax
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xgcca.analysis.results import column_of, find
 from xgcca.inference import MultiblockSearch, PermutationResult
 from xgcca.inputs.frames import is_number
 from xgcca.plot import canvas
-from xgcca.plot.reading import column_of, find, require
 from xgcca_backends import Array
 
 if TYPE_CHECKING:
@@ -18,13 +18,20 @@ if TYPE_CHECKING:
 
 # Values that span more than this ratio get a logarithmic axis.
 _WIDE_RATIO = 20
-_MOST_BANDS = 6
+_MOST_BANDS, _MOST_CURVES = 6, 10
+
+
+def require(source: Any, kind: type, maker: str) -> None:
+    if not isinstance(source, kind):
+        raise TypeError(f"This plot needs the result of {maker}, not a {type(source).__name__}.")
 
 
 def tuning(search: MultiblockSearch, setting: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The candidates' scores along one setting, with a curve for each choice of the others.
 
-    A star marks the best. With up to six curves, bands show the folds' standard error.
+    A star marks the best. With up to six curves, bands show the folds' standard error. Past ten,
+    one curve follows the best of the other settings, among dots for all the candidates. A
+    sequential search has curves and a star for each component.
 
     Parameters
     ----------
@@ -48,43 +55,45 @@ def tuning(search: MultiblockSearch, setting: str | None = None, *, ax: Axes | N
     'tau[block_2]'
     """
     require(search, MultiblockSearch, "tune")
-    scores, folds, settings = search.scores_, search.fold_scores_, _settings(search.params_)
+    table, folds = search.table("dict"), search.fold_scores_
+    scores, is_best = table["score"], table["best"]
+    settings = {name: table[name].tolist() for name in takewhile("score".__ne__, table)}
+    components = {"component": settings.pop("component")} if "component" in settings else {}
     counts = {name: len(set(map(repr, values))) for name, values in settings.items()}
     if not counts:
         raise ValueError("The search has no setting to draw.")
     name = find(setting or max(counts, key=counts.__getitem__), list(settings), "setting")
-    others = [other for other, count in counts.items() if other != name and count > 1]
-    curves: dict[tuple[str, ...], list[int]] = {}
-    for candidate in range(len(scores)):
-        key = tuple(canvas.words(settings[other][candidate]) for other in others)
-        curves.setdefault(key, []).append(candidate)
+    others = {key: own for key, own in settings.items() if key != name and counts[key] > 1}
+    curves = _curves(legend := components | others, len(scores))
+    if is_crowded := len(curves) > _MOST_CURVES:
+        curves = _curves(legend := components, len(scores))
     ax, tints = canvas.axes(ax), canvas.colours(len(curves))
     x = _lay_out(ax, settings[name])
-    for members, tint in zip(curves.values(), tints, strict=True):
-        own = sorted(members, key=x.__getitem__)
+    for members, tint in zip(map(np.array, curves.values()), tints, strict=True):
+        if is_crowded:
+            ax.scatter(x[members], scores[members], color=tint, s=6, alpha=0.3, linewidths=0)
+        ranked = members[np.lexsort((-scores[members], x[members]))]
+        own = ranked[np.unique(x[ranked], return_index=True)[1]]
         ax.plot(x[own], scores[own], "o-", color=tint, markersize=3)
         if folds is not None and folds.shape[1] > 1 and len(curves) <= _MOST_BANDS:
             error = folds[own].std(axis=1, ddof=1) / folds.shape[1] ** 0.5
             canvas.interval(ax, x[own], scores[own] - error, scores[own] + error, tint, True)
-    best = search.best_index_
-    ax.plot(x[best], scores[best], "*", color="0.15", markersize=13, zorder=3)
-    canvas.legend(ax, list(curves), tints, tuple(others))
-    ax.set_xlabel(canvas.text(name))
-    ax.set_ylabel("standard deviations above permutations" if folds is None else "held-out score")
+    ax.plot(x[is_best], scores[is_best], "*", color=canvas.INK, markersize=13, zorder=3)
+    canvas.legend(ax, list(curves), tints, tuple(legend))
+    if is_crowded:
+        canvas.note(ax, "lines: the best over the other settings")
+    metric = search.metric_.replace("_", " ")
+    ax.set(xlabel=canvas.text(name), ylabel=metric if folds is None else f"held-out {metric}")
     return ax
 
 
-def _settings(candidates: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Each setting's value in every candidate, with one entry per block for a dict."""
-    columns: dict[str, list[Any]] = {}
-    for row, candidate in enumerate(candidates):
-        for key, value in candidate.items():
-            name = key.removeprefix("model__")
-            by_block = isinstance(value, Mapping)
-            flat = {f"{name}[{k}]": v for k, v in value.items()} if by_block else {name: value}
-            for column, entry in flat.items():
-                columns.setdefault(column, ["(not set)"] * len(candidates))[row] = entry
-    return columns
+def _curves(settings: dict[str, list[Any]], count: int) -> dict[tuple[str, ...], list[int]]:
+    """The candidates that share each choice of these settings."""
+    curves: dict[tuple[str, ...], list[int]] = {}
+    for candidate in range(count):
+        key = tuple(canvas.words(values[candidate]) for values in settings.values())
+        curves.setdefault(key, []).append(candidate)
+    return curves
 
 
 def _lay_out(ax: Axes, values: list[Any]) -> Array:
@@ -108,7 +117,7 @@ def _lay_out(ax: Axes, values: list[Any]) -> Array:
 def permutation_null(
     test: PermutationResult, component: int = 1, *, ax: Axes | None = None
 ) -> Axes:
-    """A component's statistic under permutation, with a line at the observed value.
+    """A component's statistic under permutation and sign flips, and its observed value.
 
     Parameters
     ----------
@@ -132,17 +141,22 @@ def permutation_null(
     """
     require(test, PermutationResult, "permutation_test")
     h = column_of(component, len(test.pvalues), "the test")
-    null, observed = test.null_statistics[:, h], test.statistics[h]
-    null = null[np.isfinite(null)]
+    draws = {"permuted": test.null_statistics, "signs flipped": test.flipped_statistics}
+    nulls = {name: own[np.isfinite(own[:, h]), h] for name, own in draws.items() if own is not None}
+    null, observed = nulls["permuted"], test.statistics[h]
     ax = canvas.axes(ax)
     # Bins that reach the observed value stay visible however far away it is.
-    reach = np.append(null, observed)
+    reach = np.concatenate([*nulls.values(), [observed]])
     count = int(np.clip(2 * len(null) ** 0.5, 20, 60))
     margin = 1e-9 * (abs(observed) or 1)
-    ax.hist(null, count, range=(reach.min() - margin, reach.max() + margin), color=canvas.GREY)
-    ax.axvline(observed, color="C3")
-    canvas.legend(ax, ["permuted", "observed"], [canvas.GREY, "C3"])
+    edges = np.linspace(reach.min() - margin, reach.max() + margin, count + 1)
+    handles = [ax.hist(null, list(edges), color="0.75")[2][0]]  # type: ignore[index]
+    if "signs flipped" in nulls:
+        heights = np.histogram(nulls["signs flipped"], edges)[0]
+        handles.append(ax.stairs(heights, edges, color=canvas.INK, linewidth=0.8))
+    handles.append(ax.axvline(observed, color=canvas.POSITIVE))
+    canvas.keys(ax, [canvas.Key(None, [*nulls, "observed"], handles)])
     canvas.whole_ticks(ax.yaxis)
-    ax.set(xlabel="statistic", ylabel="permutations")
+    ax.set(xlabel="statistic", ylabel="draws")
     ax.set_title(f"component {component}, p = {test.pvalues[h]:.2g}", fontsize="medium")
     return ax

@@ -1,53 +1,57 @@
-"""Maps of the rows and of the variables, in the plane of two components."""
+"""Maps of the rows: their scores, and their distances from the model."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xgcca.core.variates import VariatesEstimator
-from xgcca.inputs.settings import SUPERBLOCK
-from xgcca.plot import canvas
-from xgcca.plot.groups import Colouring, colouring
-from xgcca.plot.reading import (
-    Labelled,
+from xgcca import analysis
+from xgcca.analysis.results import (
     Variables,
-    by_name,
+    chosen_blocks,
     column_of,
     each_block,
     find,
-    fitted,
-    labelled,
-    largest,
-    result,
+    has_superblock,
+    listed,
+    pair,
+    ratio,
     title,
-    whole,
 )
-from xgcca_backends import Array
+from xgcca.analysis.scores import ScoredRows
+from xgcca.core.protocol import Model
+from xgcca.inputs.settings import SUPERBLOCK, block_names
+from xgcca.plot import canvas
+from xgcca.plot.points import Points
+from xgcca_backends import Array, to_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS = 50_000
-_MISSING = (0.83, 0.83, 0.83, 1.0)
-_VARIATES = "common variates"
+_COMMON = "common"
+_MOST_PAIRED_BLOCKS = 8
 
 
 def individuals(
     model: Any,
     color: Any = None,
     *,
+    marker: Any = None,
+    ellipse: float | None = 0.95,
     block: Any = None,
     components: int | Sequence[int] | None = None,
+    top: int = 0,
     data: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The rows' scores: two components of one block, or one component of two blocks.
 
-    A single component of one block is drawn against `color`, with each group's median. Of more
-    than 50,000 rows, a sample is drawn, and the title says so.
+    Each axis gives the per cent of its block's variance that it explains. A single component of
+    one block is drawn against `color`, with each group's median. Of more than 50,000 rows, a
+    sample is drawn, and the title says so.
 
     Parameters
     ----------
@@ -55,10 +59,18 @@ def individuals(
     color : array-like of shape (n,), optional
         Groups (text, categories, booleans, up to ten whole numbers) or amounts. A labelled
         vector is matched to labelled rows by its index.
+    marker : array-like of shape (n,), optional
+        A second grouping, of up to ten groups.
+    ellipse : float or None, default=0.95
+        With up to 12 groups in `color`: the share of each that its ellipse would hold if the
+        scores were normal.
     block : name or position, or a pair of them, optional
-        By default the common variates, or else the superblock, or else the first block.
+        "common" gives `common_scores`, the default for GCCA, NGCANO and a superblock. Otherwise
+        the default is the first block.
     components : int or pair of int, optional
         Counted from 1. By default the first two of one block, or the first of two blocks.
+    top : int, default=0
+        How many of the rows furthest from the centre are named.
     data : list, dict or Blocks, optional
         Blocks of shape (n, ...) to score and draw, in place of the training rows.
     ax : matplotlib.axes.Axes, optional
@@ -74,53 +86,111 @@ def individuals(
     >>> model = xgcca.RGCCA(2).fit(data.blocks)
     >>> ax = xgcca.plot.individuals(model, data.latent[:, 0] > 0, block=("block_1", "block_3"))
     >>> ax.get_ylabel()
-    'block_3, component 1'
+    'block_3, component 1 (...%)'
     """
-    model = fitted(model)
-    views = _views(model, block, data)
-    count = min(scores.values.shape[1] for _, scores in views)
+    rows = ScoredRows.of(Model.inside(model), data)
+    views = _views(rows, block)
+    count = min(_scores(rows, view).shape[1] for view in views)
     default = 1 if len(views) > 1 or count == 1 else (1, 2)
-    numbers = _listed(default if components is None else components)
+    numbers = listed(default if components is None else components)
     if not 0 < len(views) * len(numbers) <= 2:
         raise ValueError("Draw up to two components of one block, or one component of two blocks.")
-    names = [f"{canvas.text(title(name))}, component {h}" for name, _ in views for h in numbers]
-    points = _columns(views, numbers)
-    paint = _paint(model, color, views[0][1], data)
+    points = np.column_stack([_column(rows, *axis) for axis in product(views, numbers)])
+    names = [axis_name(rows.model, *axis) for axis in product(views, numbers)]
+    style = Points.of(rows, color, marker, ellipse if len(names) == 2 else None)
+    standard = np.nan_to_num(ratio(points - np.nanmean(points, axis=0), np.nanstd(points, axis=0)))
+    named = canvas.to_name((standard**2).sum(axis=1), top)
     ax = canvas.axes(ax)
     if len(names) == 1:
-        _strip(ax, points[:, 0], paint)
+        points = np.column_stack([points, _strip(ax, points[:, 0], style)])
     else:
         canvas.cross(ax)
-        _scatter(ax, points, paint)
         ax.set_ylabel(names[1])
+    style.explain(ax, style.draw(ax, points), colours=len(names) == 2)
     ax.locator_params("x", nbins=6)
     ax.set_xlabel(names[0])
+    canvas.name_points(ax, points[named], rows.labels[named], points)
     return ax
 
 
-def correlation_circle(
+def _views(rows: ScoredRows, block: Any) -> list[int | None]:
+    """The positions of blocks, with None for the common scores."""
+    names = block_names(rows.model.schema, has_superblock(rows.model))
+    if block is None:
+        given = [j for j, own in enumerate(rows.scores) if own is not None]
+        return [None if rows.fits_common_scores else given[0]]
+    return [
+        None if key == _COMMON and key not in names else names.index(find(key, names))
+        for key in listed(block)
+    ]
+
+
+def _scores(rows: ScoredRows, view: int | None) -> Array:
+    return rows.common if view is None else rows.of_block(view)
+
+
+def _name(model: Model, view: int | None) -> Any:
+    return "the common scores" if view is None else block_names(model.schema, True)[view]
+
+
+def _column(rows: ScoredRows, view: int | None, component: Any) -> Array:
+    scores = _scores(rows, view)
+    return scores[:, column_of(component, scores.shape[1], _name(rows.model, view))]
+
+
+def axis_name(model: Model, view: int | None, component: int) -> str:
+    """With the per cent of variance explained, where the model knows it."""
+    name = f"component {component}"
+    if view is not None:
+        name = f"{canvas.text(title(_name(model, view)))}, {name}"
+    if view is None and (model.has_variates or has_superblock(model)):
+        percent = analysis.inertia(model.estimator, library="dict")["percent"]
+    elif view is None or model.has_variates:
+        return name
+    else:
+        percent = 100 * to_host(each_block(model, "explained_variance_")[_name(model, view)])
+    return f"{name} ({percent[component - 1]:.1f}%)"
+
+
+def _strip(ax: Axes, scores: Array, style: Points) -> Array:
+    """The heights for one component: the rows' positions, their amounts or their groups."""
+    if (colour := style.colour) is None:
+        ax.set_ylabel("row")
+        return np.arange(len(scores))
+    ax.set_ylabel(canvas.text(colour.name or ""))
+    if colour.groups is None:
+        return colour.values
+    for group in canvas.name_ticks(ax.yaxis, len(colour.groups), colour.groups.__getitem__, 25):
+        if len(own := scores[(colour.values == group) & np.isfinite(scores)]):
+            ax.vlines(np.median(own), group - 0.35, group + 0.35, color=canvas.INK, zorder=3)
+    return colour.values + np.random.default_rng(0).uniform(-0.25, 0.25, len(scores))
+
+
+def pairs(
     model: Any,
-    block: Any = None,
+    color: Any = None,
     *,
-    components: Sequence[int] = (1, 2),
-    top: int = 15,
+    marker: Any = None,
+    ellipse: float | None = 0.95,
+    block: Any = None,
+    component: int = 1,
+    data: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Every variable at its `loadings_` on two components, coloured by block.
+    """One component's scores for every pair of blocks, with their correlations.
 
     Parameters
     ----------
     model : fitted RGCCA, MGCCA, GCCA or NGCANO
-        Its loadings, (p, n_components) per block, are correlations with the block's own scores
-        (RGCCA, MGCCA) or with the common variates (GCCA, NGCANO).
-    block : name or position, or a list of them, optional
-        By default all but the response. "superblock" gives every variable's correlations with
-        the superblock's scores.
-    components : pair of int, default=(1, 2)
+    color, marker : array-like of shape (n,), optional
+    ellipse, data
+        As for `individuals`.
+    block : list of names or positions, optional
+        From two to eight. By default all that have scores, but the response.
+    component : int, default=1
         Counted from 1.
-    top : int, default=15
-        How many of the variables furthest from the centre are named, where there is room.
     ax : matplotlib.axes.Axes, optional
+        The panels are its `child_axes`, row by row.
 
     Returns
     -------
@@ -129,35 +199,62 @@ def correlation_circle(
     Examples
     --------
     >>> import xgcca
-    >>> model = xgcca.GCCA(2).fit(xgcca.datasets.make_linear().blocks)
-    >>> len(xgcca.plot.correlation_circle(model, top=5).texts)
-    5
+    >>> len(xgcca.plot.pairs(xgcca.RGCCA().fit(xgcca.datasets.make_linear().blocks)).child_axes)
+    9
     """
-    model = fitted(model)
-    variables = Variables.of(model, result(model, "loadings_"), block)
-    points, named = _loadings(variables, components, top)
-    ax = canvas.axes(ax)
-    tints = canvas.colours(len(variables.blocks))
-    canvas.cross(ax)
-    _circle(ax, 1.0, "-")
-    _circle(ax, 0.5, ":")
-    # A small block must not vanish under a large one.
-    sizes = np.bincount(variables.owners)
-    for owner in np.argsort(-sizes, kind="stable"):
-        own = points[variables.owners == owner]
-        ax.scatter(*own.T, color=tints[owner], **canvas.dots(len(own) * len(sizes)))
-    ax.scatter(*points[named].T, color=tints[variables.owners[named]], **canvas.dots(1))
-    canvas.legend(ax, variables.titles, tints)
-    first, second = (f"correlation with component {h}" for h in components)
-    ax.set(xlabel=first, ylabel=second, xlim=(-1.25, 1.25), ylim=(-1.25, 1.25), aspect="equal")
-    canvas.name_points(ax, points[named], variables.labels(named))
+    rows = ScoredRows.of(Model.inside(model), data)
+    blocks = chosen_blocks(rows.model, block)
+    blocks = [j for j in blocks if block is not None or rows.scores[j] is not None]
+    if not 2 <= (count := len(blocks)) <= _MOST_PAIRED_BLOCKS:
+        raise ValueError(
+            f"This plot has room for 2 to {_MOST_PAIRED_BLOCKS} blocks, not {count}. "
+            + ("Choose some with block=." if count > 2 else "For one, use individuals.")
+        )
+    scores = np.column_stack([_column(rows, j, component) for j in blocks])
+    correlations = rows.correlations(blocks)[component - 1]
+    style, side = Points.of(rows, color, marker, ellipse), min(2.6 + 1.1 * count, 9.5)
+    ax, drawn, shared = canvas.axes(ax, size=(side + 1.3, side)), None, []
+    ax.set_axis_off()
+    for row, column in product(range(count), repeat=2):
+        left, bottom = (column + 0.03) / count, (count - row - 0.97) / count
+        panel = ax.inset_axes((left, bottom, 0.94 / count, 0.94 / count))
+        if row > column:
+            drawn = style.draw(panel, scores[:, [column, row]], crowding=3 * count**2)
+            panel.locator_params(nbins=4)
+            panel.tick_params(labelsize="small", labelleft=not column, labelbottom=row == count - 1)
+            shared.append((panel, column, row))
+            continue
+        if row == column:
+            words, look = canvas.text(title(_name(rows.model, blocks[row]))), {"weight": "bold"}
+            panel.set_facecolor("0.94")
+        else:
+            words, look = f"r = {correlations[row, column]:.2f}".replace("-", "−"), {}
+        size = min(13, 1.3 * canvas.points_across(ax)[0] / (count * len(words)))
+        panel.text(0.5, 0.5, words, look, ha="center", va="center", size=size)
+        panel.set(xticks=[], yticks=[])
+    _share_limits(shared, count)
+    style.explain(ax, drawn)
+    ax.set_title(f"scores on component {component}", fontsize="medium")
     return ax
+
+
+def _share_limits(panels: list[tuple[Axes, int, int]], count: int) -> None:
+    """A block has one range, across or up, since only the outer panels show numbers."""
+    limits: list[list[float]] = [[] for _ in range(count)]
+    for panel, across, up in panels:
+        limits[across] += panel.get_xlim()
+        limits[up] += panel.get_ylim()
+    for panel, *blocks in panels:
+        x, y = ((min(limits[j]), max(limits[j])) for j in blocks)
+        panel.set(xlim=x, ylim=y)
 
 
 def biplot(
     model: Any,
     color: Any = None,
     *,
+    marker: Any = None,
+    ellipse: float | None = None,
     block: Any = None,
     components: Sequence[int] = (1, 2),
     top: int = 10,
@@ -171,7 +268,8 @@ def biplot(
     Parameters
     ----------
     model : fitted RGCCA, MGCCA, GCCA or NGCANO
-    color : array-like of shape (n,), optional
+    color, marker : array-like of shape (n,), optional
+    ellipse : float, optional
         As for `individuals`.
     block : name or position, optional
         RGCCA and MGCCA: whose scores and variables are drawn; by default the superblock, or else
@@ -180,7 +278,7 @@ def biplot(
     components : pair of int, default=(1, 2)
         Counted from 1.
     top : int, default=10
-        The number of arrows.
+        The number of arrows, among the selected variables.
     data : list, dict or Blocks, optional
         Blocks of shape (n, ...) to score and draw, in place of the training rows.
     ax : matplotlib.axes.Axes, optional
@@ -194,122 +292,90 @@ def biplot(
     >>> import xgcca
     >>> model = xgcca.RGCCA(2).fit(xgcca.datasets.make_linear().blocks)
     >>> xgcca.plot.biplot(model, block="block_3").get_xlabel()
-    'block_3, component 1 (standardised)'
+    'block_3, component 1 (...%)'
     """
-    model = fitted(model)
-    common = isinstance(model, VariatesEstimator)
-    (name, scores), *others = _views(model, None if common else block, data)
-    if others:
+    rows = ScoredRows.of(Model.inside(model), data)
+    view, *others = _views(rows, None if rows.model.has_variates else block)
+    if others or (view is None and not rows.fits_common_scores):
         raise ValueError("A biplot shows the scores of one block.")
-    variables = Variables.of(model, result(model, "loadings_"), block if common else name)
-    loadings, named = _loadings(variables, components, top)
-    training = _columns(_views(model, None if common else name, None), components)
-    points = _columns([(name, scores)], components) / np.nanstd(training, axis=0)
-    paint = _paint(model, color, scores, data)
-    ax = canvas.axes(ax)
+    owner = SUPERBLOCK if view is None else _name(rows.model, view)
+    variables = Variables.of(rows.model, block if rows.model.has_variates else [owner])
+    columns = variables.columns(pair(components))
+    named = canvas.to_name(variables.strengths(columns), top)
+    points, style = rows.standard(view)[:, columns], Points.of(rows, color, marker, ellipse)
+    ax, radius = canvas.axes(ax), 3.0
     canvas.cross(ax)
-    _scatter(ax, points, paint)
-    radius = 3.0
-    _circle(ax, radius, ":")
-    tips = radius * loadings[named]
+    style.explain(ax, style.draw(ax, points))
+    canvas.circle(ax, radius, ":")
+    tips = radius * variables.loadings[named][:, columns]
     ax.quiver(*np.zeros_like(tips).T, *tips.T, angles="xy", scale_units="xy", scale=1, width=0.003)
     ax.update_datalim(1.25 * radius * np.array([[-1, -1], [1, 1]]))
     ax.autoscale_view()
-    first, second = (
-        f"{canvas.text(title(name))}, component {h} (standardised)" for h in components
-    )
+    first, second = (axis_name(rows.model, view, h) for h in components)
     ax.set(xlabel=first, ylabel=second, aspect="equal")
-    canvas.name_points(ax, tips, variables.labels(named))
+    shafts = np.linspace(0.1, 1, 20)[:, None, None] * tips
+    canvas.name_points(ax, tips, canvas.variable_names(variables, named), shafts.reshape(-1, 2))
     return ax
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+def residuals(
+    model: Any,
+    blocks: Any = None,
+    block: Any = None,
+    *,
+    color: Any = None,
+    top: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's Q against its T², with their limits. Rows beyond a limit are named.
 
+    High in the plot, a row is unlike the model. To the right, it follows the model to an extreme.
 
-def _views(model: Any, block: Any, data: Any) -> list[tuple[Any, Labelled]]:
-    if block is None and isinstance(model, VariatesEstimator):
-        variates = result(model, "variates_") if data is None else model.transform_variates(data)
-        return [(_VARIATES, labelled(variates))]
-    scores = each_block(model, "scores_")
-    names = list(scores)
-    if data is not None:
-        scores = by_name(model, model.transform(data))
-    given = [name for name, values in scores.items() if values is not None]
-    if block is None:
-        block = SUPERBLOCK if SUPERBLOCK in given else given[0]
-    chosen = [find(key, names) for key in _listed(block)]
-    if absent := [name for name in chosen if name not in given]:
-        raise ValueError(f"data gives no scores for block {absent[0]!r}.")
-    return [(name, labelled(scores[name])) for name in chosen]
+    Parameters
+    ----------
+    model : fitted RGCCA, MGCCA, GCCA or NGCANO, or the result of `xgcca.residuals`
+        Pass the result for new rows, or for another level.
+    blocks : list, dict or Blocks, optional
+        With a model: its training blocks, of shape (n, ...).
+    block : name or position, optional
+        By default the first.
+    color : array-like of shape (n,), optional
+        As for `individuals`.
+    top : int, default=10
+        The most rows that are named.
+    ax : matplotlib.axes.Axes, optional
 
+    Returns
+    -------
+    matplotlib.axes.Axes
 
-def _columns(views: list[tuple[Any, Labelled]], components: Sequence[int]) -> Array:
-    return np.column_stack(
-        [
-            scores.values[:, column_of(h, scores.values.shape[1], name)]
-            for name, scores in views
-            for h in components
-        ]
-    )
-
-
-def _loadings(variables: Variables, components: Sequence[int], top: int) -> tuple[Array, Array]:
-    """The points (p, 2), and the positions of the `top` longest."""
-    if len(_listed(components)) != 2:
-        raise ValueError(f"components must be a pair, such as (1, 2), not {components!r}.")
-    points = np.column_stack([variables.column(h) for h in components])
-    return points, largest(np.hypot(*points.T), whole(top, "top", 0))
-
-
-def _paint(model: Any, color: Any, scores: Labelled, data: Any) -> Colouring | None:
-    dropped = model.dropped_rows_ if data is None else None
-    return None if color is None else colouring(color, scores, dropped)
-
-
-def _circle(ax: Axes, radius: float, style: str) -> None:
-    angles = np.linspace(0, 2 * np.pi, 181)
-    ax.plot(radius * np.cos(angles), radius * np.sin(angles), style, color=canvas.GREY, lw=0.8)
-
-
-def _scatter(ax: Axes, points: Array, paint: Colouring | None, key: bool = True) -> None:
-    # Shuffled, so that no group covers the others.
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(points).all(axis=1)))
-    if len(rows) > _MOST_ROWS:
-        ax.set_title(f"{_MOST_ROWS:,} of {len(rows):,} rows", loc="right", fontsize="small")
-        rows = rows[:_MOST_ROWS]
-    style = canvas.dots(len(rows))
-    if paint is None:
-        ax.scatter(*points[rows].T, **style)
-        return
-    missing = np.isnan(paint.values[rows])
-    if missing.any():
-        ax.scatter(*points[rows[missing]].T, color=_MISSING, **style)
-    points, values = points[rows[~missing]], paint.values[rows[~missing]]
-    if paint.groups is None:
-        drawn = ax.scatter(points[:, 0], points[:, 1], c=values, **style)
-        if key:
-            ax.figure.colorbar(drawn, ax=ax, label=canvas.text(paint.name or ""))
-    else:
-        tints = canvas.colours(len(paint.groups))
-        ax.scatter(*points.T, color=tints[values.astype(int)], **style)
-        if key:
-            groups = paint.groups + ["(missing)"] * bool(missing.any())
-            canvas.legend(ax, groups, np.vstack([tints, _MISSING]), paint.name)
-
-
-def _strip(ax: Axes, scores: Array, paint: Colouring | None) -> None:
-    """One component, against the row's position, its amount or its group."""
-    if paint is None:
-        _scatter(ax, np.column_stack([scores, np.arange(len(scores))]), None)
-        ax.set_ylabel("row")
-        return
-    heights = paint.values
-    if paint.groups is not None:
-        heights = heights + np.random.default_rng(0).uniform(-0.25, 0.25, len(scores))
-        shown = canvas.name_ticks(ax.yaxis, len(paint.groups), paint.groups.__getitem__, 25)
-        for group in shown:
-            if len(own := scores[(paint.values == group) & np.isfinite(scores)]):
-                ax.vlines(np.median(own), group - 0.35, group + 0.35, color="0.15", zorder=3)
-    _scatter(ax, np.column_stack([scores, heights]), paint, key=False)
-    ax.set_ylabel(canvas.text(paint.name or ""))
+    Examples
+    --------
+    >>> import xgcca
+    >>> blocks = xgcca.datasets.make_linear().blocks
+    >>> xgcca.plot.residuals(xgcca.RGCCA(2).fit(blocks), blocks, "block_2").get_title()
+    'block_2, with 95% limits'
+    """
+    result = model if isinstance(model, analysis.Residuals) else analysis.residuals(model, blocks)
+    table = result.table("dict")
+    name = find(table["block"][0] if block is None else block, list(dict.fromkeys(table["block"])))
+    table = {key: values[table["block"] == name] for key, values in table.items()}
+    points = np.column_stack([table["t2"], table["q"]])
+    limits = np.array([table["t2_limit"][0], table["q_limit"][0]])
+    excess = np.nan_to_num(ratio(points, limits).max(axis=1)) * table["outlier"]
+    named = canvas.to_name(excess, top)
+    style, ax = Points.of(result.rows, color), canvas.axes(ax)
+    style.explain(ax, style.draw(ax, points))
+    ax.axvline(limits[0], color=canvas.GREY, linestyle="--", linewidth=0.9)
+    ax.axhline(limits[1], color=canvas.GREY, linestyle="--", linewidth=0.9)
+    for axis, values, limit in zip("xy", points.T, limits, strict=True):
+        # One gross outlier would press all the other rows into a corner.
+        if np.nanmax(values) > 10 * limit > 0 and np.nanmin(values) > 0:
+            ax.set(**{f"{axis}scale": "log"})
+        else:
+            ax.set(**{f"{axis}lim": (0, 1.1 * max(np.nanmax(values), limit) or 1)})
+    ax.set(xlabel="T², distance within the model", ylabel="Q, distance from the model")
+    heading = f"{canvas.text(title(name))}, with {100 * result.level:g}% limits"
+    ax.set_title(heading, fontsize="medium")
+    canvas.name_points(ax, points[named], table["row"][named], points)
+    return ax

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from narwhals import dependencies as frames
 
+from xgcca.analysis.association import Grouping
+from xgcca.analysis.results import Variables, attribute, by_name, largest
+from xgcca.analysis.selection import highest_classes
+from xgcca.core.checks import whole_number
+from xgcca.core.protocol import Model
 from xgcca.inference import BootstrapResult, StabilityResult
-from xgcca.inputs.reading import is_xarray
 from xgcca.plot import canvas
-from xgcca.plot.reading import Variables, by_name, fitted, largest, require, result, whole
-from xgcca_backends import Array, to_host
+from xgcca.plot.points import group_colours, group_key
+from xgcca.plot.resampling import require
+from xgcca_backends import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def weights(
-    model: Any, block: Any = None, *, component: int = 1, top: int = 20, ax: Axes | None = None
+    model: Any,
+    block: Any = None,
+    *,
+    component: int = 1,
+    top: int = 20,
+    color: Any = None,
+    data: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The largest weights of a component, as bars coloured by block. Zeros are left out.
 
@@ -35,6 +47,11 @@ def weights(
         Counted from 1.
     top : int, default=20
         The number of bars.
+    color : array-like of shape (n,), optional
+        Classes for the rows of `data`. A bar takes the colour of the class in which its variable
+        has the highest mean.
+    data : list, dict or Blocks, optional
+        Blocks of shape (n, ...), needed with `color`.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -48,19 +65,26 @@ def weights(
     >>> xgcca.plot.weights(model, "block_1").get_title()
     'block_1, top 20 of 2,000'
     """
-    return _ranked(model, "weight", block, component, top, ax)
+    return _ranked(model, "weight", block, component, top, (color, data), ax)
 
 
 def loadings(
-    model: Any, block: Any = None, *, component: int = 1, top: int = 20, ax: Axes | None = None
+    model: Any,
+    block: Any = None,
+    *,
+    component: int = 1,
+    top: int = 20,
+    color: Any = None,
+    data: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The variables most correlated with a component, as bars coloured by block.
+    """The selected variables most correlated with a component, as bars coloured by block.
 
     Parameters
     ----------
     model : fitted RGCCA, MGCCA, GCCA or NGCANO, or a BootstrapResult of one
         Its `loadings_` have the shape (*variables, n_components).
-    block, component, top, ax
+    block, component, top, color, data, ax
         As for `weights`.
 
     Returns
@@ -75,7 +99,7 @@ def loadings(
     >>> xgcca.plot.loadings(result).get_xlabel()
     'loading, component 1, with 95% intervals'
     """
-    return _ranked(model, "loading", block, component, top, ax)
+    return _ranked(model, "loading", block, component, top, (color, data), ax)
 
 
 def stability(
@@ -106,87 +130,95 @@ def stability(
     'share of 200 draws that chose it; 10 kept'
     """
     require(selection, StabilityResult, "stability_selection")
-    model = fitted(selection)
-    variables, vip, kept = (
-        Variables.of(model, {k: _as_column(v) for k, v in by_name(model, own).items()}, block)
+    variables = Variables.of(Model.inside(selection), block)
+    shares, vip, kept = (
+        variables.stacked(own)[:, 0]
         for own in (selection.frequencies, selection.vip, selection.selected)
     )
-    shares, is_kept = variables.column(1), kept.column(1).astype(bool)
-    order = np.lexsort((-vip.column(1), -shares))[: whole(top, "top")]
-    ax = _bars(variables, shares, order[shares[order] > 0], ax, (~is_kept, "not kept"))
+    is_kept, order = kept > 0, np.lexsort((-vip, -shares))[: whole_number(top, "top")]
+    ax = _bars(variables, shares, order[shares[order] > 0], len(shares), ax, (~is_kept, "not kept"))
     quantity = f"share of {selection.n_resamples:,} draws that chose it; {is_kept.sum():,} kept"
     ax.set(xlabel=quantity, xlim=(0, 1))
     return ax
 
 
-def _as_column(values: Any) -> Any:
-    if frames.is_pandas_series(values):
-        return values.to_frame()
-    if is_xarray(values):
-        return values.expand_dims("component", axis=-1)
-    return values if frames.is_into_dataframe(values) else to_host(values)[..., None]
-
-
-def _ranked(source: Any, noun: str, block: Any, component: int, top: int, ax: Axes | None) -> Axes:
-    model, quantity = fitted(source), f"{noun}, component {component}"
-    variables = Variables.of(model, result(model, f"{noun}s_"), block)
-    values = variables.column(component)
-    order = largest(abs(values), len(values))
+def _ranked(
+    source: Any, noun: str, block: Any, component: int, top: int, paint: Any, ax: Axes | None
+) -> Axes:
+    """`paint` is the classes and their blocks."""
+    variables = Variables.of(Model.inside(source), block)
+    (column,), top = variables.columns([component]), whole_number(top, "top")
+    values = variables.stacked(attribute(variables.model, f"{noun}s_"))[:, column]
+    order = largest(abs(values) * (variables.weights[:, column] != 0), len(values))
+    shown, quantity = order[:top], f"{noun}, component {component}"
+    color, data = paint
+    highest = None if color is None else highest_classes(variables, data, color, "color")
     if noun == "weight":
-        shown = _in_turns(order, variables.owners[order], whole(top, "top"))
-    else:
-        shown = order[: whole(top, "top")]
+        shown = variables.in_turns(order, top)
+    elif highest is not None:
+        shown = shown[np.argsort(variables.owners[shown], kind="stable")]
     if not isinstance(source, BootstrapResult):
-        ax = _bars(variables, values, shown, ax)
+        ax = _bars(variables, values, shown, len(order), ax, None, highest)
         ax.set_xlabel(quantity)
         return ax
-    estimates = by_name(model, getattr(source, f"{noun}s"))
+    estimates = by_name(variables.model, getattr(source, f"{noun}s"))
 
     def field(name: str) -> Array:
         parts = {key: getattr(own, name) for key, own in estimates.items()}
         if any(part is None for part in parts.values()):
             return np.full(len(values), np.nan)
-        return Variables.of(model, parts, block).column(component)
+        return variables.stacked(parts)[:, column]
 
     limit = 1 - source.level
     doubtful = field("adjusted_pvalues") > limit, f"adjusted p > {limit:.3g}"
-    ax = _bars(variables, field("estimate"), shown, ax, doubtful)
-    ax.hlines(np.arange(len(shown)), field("lower")[shown], field("upper")[shown], "0.15", lw=1)
+    ax = _bars(variables, field("estimate"), shown, len(order), ax, doubtful, highest)
+    ax.hlines(np.arange(len(shown)), field("lower")[shown], field("upper")[shown], canvas.INK, lw=1)
     ax.set_xlabel(canvas.with_level(quantity, source.level))
     return ax
-
-
-def _in_turns(order: Array, owners: Array, count: int) -> Array:
-    """The first `count` of `order` when its blocks take turns, grouped by block."""
-    by_block = np.argsort(owners, kind="stable")
-    turns = np.empty_like(by_block)
-    turns[by_block] = np.arange(len(order)) - np.searchsorted(owners[by_block], owners[by_block])
-    taken = np.argsort(turns, kind="stable")[:count]
-    return order[taken[np.argsort(owners[taken], kind="stable")]]
 
 
 def _bars(
     variables: Variables,
     values: Array,
     shown: Array,
+    count: int,
     ax: Axes | None,
-    pale: tuple[Array, str] | None = None,
+    pale: tuple[Array, str] | None,
+    highest: Grouping | None = None,
 ) -> Axes:
-    """`pale` is a mask over all the variables, and what it means."""
+    """Those `shown` of `count`. `pale` is a mask over all the variables, and what it means."""
     ax = canvas.axes(ax, rows=len(shown))
-    tints, owners = canvas.colours(len(variables.blocks)), variables.owners[shown]
-    seen, faces = np.unique(owners), tints[owners]
-    heading = [canvas.text(variables.titles[seen[0]])] if len(seen) == 1 else []
-    if len(shown) < len(values):
-        heading.append(f"top {len(shown):,} of {len(values):,}")
+    faces, key = canvas.block_key(variables, shown)
+    heading = [canvas.text(key.labels[0])] if len(key.labels) == 1 else []
+    if highest is not None:
+        faces = group_colours(highest)[shown]
+        canvas.keys(ax, [group_key(highest, "highest in", shown)], 2 if heading else 18)
+        if not heading:
+            _name_runs(ax, variables.owners[shown], key.labels)
+    elif not heading:
+        canvas.keys(ax, [key])
+    if len(shown) < count:
+        heading.append(f"top {len(shown):,} of {count:,}")
     if pale is not None and pale[0][shown].any():
         faces[pale[0][shown], 3] = 0.3
         heading.append(f"pale: {pale[1]}")
     ax.set_title(", ".join(heading), fontsize="medium")
     ax.use_sticky_edges = False
     ax.barh(np.arange(len(shown)), values[shown], color=faces)
-    ax.axvline(0, color="0.15", linewidth=0.8)
-    canvas.name_ticks(ax.yaxis, len(shown), variables.labels(shown).__getitem__)
+    ax.axvline(0, color=canvas.INK, linewidth=0.8)
+    most = max(int(canvas.points_across(ax)[1] / 8), 1)
+    canvas.name_ticks(
+        ax.yaxis, len(shown), canvas.variable_names(variables, shown).__getitem__, most
+    )
     ax.set_ylim(len(shown) - 0.4, -0.6)
-    canvas.legend(ax, [variables.titles[owner] for owner in seen], tints[seen])
     return ax
+
+
+def _name_runs(ax: Axes, owners: Array, titles: Sequence[Any]) -> None:
+    """Where colour does not tell the blocks, lines part them and their names stand beside."""
+    ends = np.cumsum(np.unique(owners, return_counts=True)[1]) - 0.5
+    for start, end, name in zip([-0.5, *ends], ends, titles, strict=False):
+        if start > 0:
+            ax.axhline(start, color=canvas.GREY, linewidth=0.8)
+        place = (1, (start + end) / 2), (4, 0), ax.get_yaxis_transform(), "offset points"
+        ax.annotate(canvas.text(name), *place, rotation=-90, va="center", size="small")

@@ -20,7 +20,7 @@ nav:
   - Models: [rgcca.md, mgcca.md, gcca.md, ngcano.md]
   - Using them: [input.md, inference.md, prediction.md, plots.md, saving.md, backends.md]
   - Background: [performance.md, from-r.md, architecture.md]
-  - API reference: [api/models.md, api/inference.md, api/plot.md, api/data.md]
+  - API reference: [api/models.md, api/inference.md, api/tables.md, api/plot.md, api/data.md]
 
 theme:
   name: readthedocs

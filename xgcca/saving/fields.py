@@ -109,6 +109,7 @@ RECORDS = {
         n_agreeing="[H]",
         scatter="optional scatter",
         route="text",
+        common_explained="optional [J,H]",
     ),
     "rgcca_block": _record(
         BlockSolution,

@@ -30,7 +30,7 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
-    "rgcca": {"route": ""},
+    "rgcca": {"common_explained": None, "route": ""},
     "search": {"metric": "score"},
     "head": {"seen": None, "n_rows": None},
     "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},

@@ -61,7 +61,6 @@ def plan(settings: dict[str, Any], data: Dataset, is_classes: bool, n_rows: int)
         whole_number(settings["max_iter"], "max_iter"),
         1 if n_init is None else whole_number(n_init, "n_init", _MOST_STARTS),
         seed_of(settings["random_state"]),
-        response is not None and prod(blocks.all[response].shape) <= 1 + is_classes,
     )
     if n_init is None and not problem.has_closed_form:
         problem = replace(problem, n_starts=_default_starts(specs, settings["scheme"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from xgcca_backends import Array, namespace
@@ -114,18 +115,18 @@ class Problem:
     max_iter: int = 1000
     n_starts: int = 1
     seed: int = 0
-    is_univariate: bool = False
-    """Whether the response is one variable or two classes, so that its score is known."""
 
     @property
     def n_blocks(self) -> int:
         """Without the superblock."""
         return len(self.n_components) - self.superblock
 
-    @property
+    @cached_property
     def has_closed_form(self) -> bool:
-        """Whether each block need only answer the response's score, once."""
-        if not self.is_univariate or self.n_starts > 1 or self.scheme.degree is None:
+        """Whether the response is one column, and each block need only answer it, once."""
+        if self.response is None or self.specs[0][self.response].shape != (1,):
+            return False
+        if self.n_starts > 1 or self.scheme.degree is None:
             return False
         links = (
             (j, k) for j, row in enumerate(self.connection) for k, link in enumerate(row) if link

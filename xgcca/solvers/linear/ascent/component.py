@@ -118,7 +118,7 @@ def _maximise(
     order = [*stacked, *others]
 
     members = max(score.shape[0] for score, _ in starts)
-    coefficients = [_for_all(starts[j][1], members) for j in order]
+    coefficients = tuple(_for_all(starts[j][1], members) for j in order)
     first = xp.stack(_for_all([starts[j][0] for j in order], members), axis=2)
     connection = [[problem.connection[j][k] for k in order] for j in order]
     criterion = Criterion.of(problem.scheme, connection, first)
@@ -135,7 +135,7 @@ def _maximise(
         scores = scores * (signs * signs[:, :, anchor : anchor + 1, :])
 
     sweep = Sweep(criterion, stack, tuple(updaters[j] for j in others))
-    start = sweep.start(scores, tuple(coefficients[len(stacked) :]))
+    start = sweep.start(scores, coefficients[len(stacked) :])
     slowness = backend.full(start.criterion.shape, 1.0)
     state = Ascent(start, slowness < 0, slowness)
     history: list[float] = []
@@ -146,7 +146,7 @@ def _maximise(
         history = histories[read(best)[0][0]] if members == 1 else max(histories, key=len)
         first, coefficients, iterate, slowness = map_arrays(
             lambda array: _take_starts(array, best),
-            (first, tuple(coefficients), state.iterate, state.slowness),
+            (first, coefficients, state.iterate, state.slowness),
         )
         state = Ascent(iterate, slowness < 0, slowness)
     state, histories = ascend(sweep, state, problem.tol, problem.max_iter - len(history), epsilon)

@@ -3,7 +3,8 @@
 Shapes: n rows, F folds, C candidates that form one batch, and K inner folds in each fold.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -29,12 +30,15 @@ def cross_validate(
 ) -> Array:
     """Objects (candidates, F). NaN where a candidate has more components than the data allow."""
     data, batches = whole.training, list[Family]()
+    for asked in families:
+        (fits, served, nests), room = _within_rank(
+            asked, lambda fits: schedule.members(fits[0], data, cached_bytes=1)
+        )
+        count = -(-len(fits) // room)
+        batches += map(Family, split(fits, count), split(served, count), [nests] * count)
     n_cells = data.n_rows * sum(prod(block.shape) for block in data.schema.blocks)
     is_small = n_cells <= _SMALL_CELLS
-    members = schedule.members(families[0].fits[0], data, cached_bytes=_SMALL_BYTES * is_small)
-    for fits, served, nests in families:
-        count = -(-len(fits) // schedule.members(fits[0], data, cached_bytes=1))
-        batches += map(Family, split(fits, count), split(served, count), [nests] * count)
+    members = schedule.members(batches[0].fits[0], data, cached_bytes=_SMALL_BYTES * is_small)
     fits_per_fold = 1 + len(judge.inner_folds(whole.fold(0)))
     size = min(max(members // fits_per_fold, 1), len(whole.folds)) if whole.shares_data else 1
     # A batch is one candidate on many folds, or many candidates on one: whichever makes fewer.
@@ -49,10 +53,9 @@ def cross_validate(
         ]
         ends = np.cumsum([0, *map(len, weights)])
         results = np.full((len(splits), n_candidates), np.nan, object)
+        refit = partial(_scores, splits[0], np.vstack(weights), members, by_candidate)
         for batch in batches:
-            family, scores = _largest_that_fits(
-                batch, splits[0], np.vstack(weights), members, by_candidate
-            )
+            family, scores = _within_rank(batch, refit)
             for fold, own in enumerate(splits):
                 parts = [block[:, ends[fold] : ends[fold + 1]] for block in scores]
                 fits = FoldFits(Model(family.fits[0]), own, inner[fold], parts)
@@ -64,13 +67,11 @@ def cross_validate(
     return schedule.run(run, len(whole.folds), size, data.backend, "folds").each["results"].T
 
 
-def _largest_that_fits(
-    family: Family, part: Split, weights: Array, members: int, by_candidate: bool
-) -> tuple[Family, list[Array]]:
-    """The scores (C, W, n, H_j) under weights (W, n), less candidates beyond a block's rank."""
+def _within_rank(family: Family, attempt: Callable[[list[Any]], Any]) -> tuple[Family, Any]:
+    """The family, less the candidates whose components `attempt` refuses, and its result."""
     while True:
         try:
-            return family, _scores(family.fits, part, weights, members, by_candidate)
+            return family, attempt(family.fits)
         except ValueError:
             if (smaller := family.without_most_components()) is None:
                 raise
@@ -78,8 +79,9 @@ def _largest_that_fits(
 
 
 def _scores(
-    fits: list[Any], part: Split, weights: Array, members: int, by_candidate: bool
+    part: Split, weights: Array, members: int, by_candidate: bool, fits: list[Any]
 ) -> list[Array]:
+    """Per block (C, W, n, H_j), under the row weights (W, n)."""
     data, move = part.training, part.training.backend.asarray
 
     def scores(batch: Any) -> list[Array]:

@@ -157,9 +157,19 @@ def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterat
                 splits = list(splitter.split(rows, classes))
             yield from splits
         else:
-            shuffled = rng.permutation(data.n_rows)[slice(None) if groups is None else groups]
-            units = units_by_outcome(0 * weights if classes is None else classes, weights, shuffled)
-            yield from ((~own, own) for own in Folds.dealt(units, weights, n_folds).tested)
+            yield from ((~own, own) for own in _balanced(data, groups, n_folds, rng).tested)
+
+
+def _balanced(
+    data: Dataset, groups: Array | None, n_folds: int, rng: np.random.RandomState
+) -> Folds:
+    """Of every `n_folds` groups or rows with like responses, each fold tests one at random."""
+    weights, response = row_weights(data), data.schema.response
+    outcome = 0 * weights if response is None else response_values(data, response)[:, 0]
+    shuffled = rng.permutation(data.n_rows)[slice(None) if groups is None else groups]
+    runs, places = np.divmod(units_by_outcome(outcome, weights, shuffled), n_folds)
+    orders = rng.random((runs.max() + 1, n_folds)).argsort(axis=1)
+    return Folds.dealt(orders[runs, places], weights, n_folds)
 
 
 def _labels(data: Dataset, y: Any) -> Array | None:

@@ -74,12 +74,14 @@ def _crossed(model: Any, name: str, values: Mapping[Any, Any], data: Dataset) ->
         if isinstance(options, str) or not hasattr(options, "__len__") or not len(options):
             raise TypeError(f"grid needs a list of values of {name} for block {block!r}.")
     _refuse_many(prod(map(len, values.values())))
-    own = _by_block(model, name, getattr(model, name), data)
+    own = getattr(model, name)
+    is_default = np.isscalar(own) and own == signature(type(model)).parameters[name].default
+    own = {} if is_default else _by_block(name, own, data)
     return [own | dict(zip(values, each, strict=True)) for each in product(*values.values())]
 
 
-def _by_block(model: Any, name: str, value: Any, data: Dataset) -> dict[Any, Any]:
-    """A setting as a dict by block, without the blocks that keep their default."""
+def _by_block(name: str, value: Any, data: Dataset) -> dict[Any, Any]:
+    """A setting as a dict by block."""
     schema, names = data.schema, block_names(data.schema, superblock=True)
     if isinstance(value, Mapping):
         return dict(value)
@@ -94,7 +96,7 @@ def _by_block(model: Any, name: str, value: Any, data: Dataset) -> dict[Any, Any
                 "component at a time. Give it as a dict by block, or leave it out."
             )
         return dict(zip(names, value, strict=False))
-    if value == signature(type(model)).parameters[name].default:
+    if value is None:
         return {}
     # One value reaches no classes, and of its settings only `tau` reaches an outcome.
     return {
@@ -112,7 +114,7 @@ def for_components(estimator: Any, each: list[dict[str, Any]], data: Dataset) ->
     for key in dict.fromkeys(key for own in each for key in own):
         name = key.removeprefix(prefix)
         values = [own.get(key, getattr(model, name)) for own in each]
-        rows = [_by_block(model, name, value, data) for value in values]
+        rows = [_by_block(name, value, data) for value in values]
         if unknown := [block for row in rows for block in row if block not in names]:
             raise ValueError(f"grid gives {name} for {unknown[0]!r}, but the blocks are {names}.")
         settings[key] = rows if data.origin.keyed else [list(map(row.get, names)) for row in rows]

@@ -60,9 +60,6 @@ class AgreementJudge:
         )
         if self.threshold is None:
             return list(agreement(test, train, links))
-        if getattr(fits.model.estimator, "superblock", False):
-            # Blocks that have lost the same score correlate negatively, on any rows.
-            train = np.abs(train)
         # A pair that lacks a component adds nothing, as one that disagrees would.
         shares = (~np.isnan(test) * links).sum(axis=(2, 3)) / links.sum()
         each = agreement(test[:, :, None], train[:, :, None], links) - self.threshold

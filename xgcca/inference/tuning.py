@@ -253,7 +253,8 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
         self, blocks: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Any:
         """`fit`, then `transform` of the same blocks."""
-        refuse_misordered_outcome(blocks, y)
+        own, inner = (getattr(each, "_sklearn_output_config", {}) for each in (self, self.model))
+        refuse_misordered_outcome(blocks, y, (inner | own).get("transform", "default") != "default")
         return self.fit(blocks, y, sample_weight, groups).transform(blocks)
 
     @available_if(_best_has("get_feature_names_out"))  # type: ignore[untyped-decorator]
@@ -268,6 +269,10 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
             # `clone` carries over the attribute of this name.
             self._sklearn_output_config = {"transform": transform}
         return self
+
+    def correlations(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """As the best candidate does."""
+        return self.best_estimator_.correlations(blocks, y, sample_weight)
 
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
     def predict(self, blocks: Any) -> Any:

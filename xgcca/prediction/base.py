@@ -9,10 +9,12 @@ from sklearn.exceptions import NotFittedError
 
 from xgcca.core.checks import one_of
 from xgcca.core.protocol import Model
-from xgcca.inputs import Dataset, labelling
+from xgcca.inputs import Dataset, Schema, labelling
 from xgcca.inputs.blocks import Blocks
+from xgcca.inputs.covariates import design
 from xgcca.inputs.gaps import with_partial_rows
 from xgcca.inputs.messages import some, warn
+from xgcca.prediction.coefficients import Coefficients, raw_coefficients
 from xgcca.prediction.cross_fitting import inner_folds, out_of_fold, predictor_scores
 from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.labels import labelled_rows, named_columns, one_column
@@ -145,50 +147,45 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
     @property
     def coef_(self) -> Any:
         """Per block, (*variables,) or (*variables, q), in the units of the input."""
-        model, results = Model(self.model_), []
-        for block, slopes in enumerate(self._raw_coefficients()[0]):
-            labelled = model.by_variable(block, slopes)
-            if self._record.head.is_vector and slopes.shape[-1] == 1:
-                results.append(one_column(labelled, "coefficient"))
-            else:
-                names = outcome_names(model.schema)[-slopes.shape[-1] :]
-                results.append(named_columns(labelled, names))
+        model, by_block = Model(self.model_), self._coefficients().blocks
+        results = [
+            self._by_outcome(model.by_variable(j, own), own) for j, own in enumerate(by_block)
+        ]
         predictors = replace(model.schema, blocks=model.schema.blocks[:-1])
         return labelling.per_block_result(results, predictors, model.origin)
 
     @property
+    def covariate_coef_(self) -> Any:
+        """(c,) or (c, q): the covariates' coefficients, which undo their share of the blocks.
+
+        A categorical covariate has one for each indicator.
+        """
+        model, slopes = Model(self.model_), self._coefficients().covariates
+        if model.schema.covariates is None:
+            raise AttributeError("This predictor was fitted without covariates.")
+        schema = Schema((design(model.schema.covariates),))
+        return self._by_outcome(labelling.by_variable(slopes, 0, schema, model.origin), slopes)
+
+    @property
     def intercept_(self) -> Any:
         """A number, or (q,), to add to the sum over blocks of their products with `coef_`."""
-        intercepts = self._raw_coefficients()[1]
+        intercepts = self._coefficients().intercepts
         is_number = self._record.head.is_vector and len(intercepts) == 1
         return float(intercepts[0]) if is_number else Model(self.model_).plain(intercepts)
 
-    def _raw_coefficients(self) -> tuple[list[Array], Array]:
-        model, head = Model(self.model_), self._record.head
-        if not model.is_linear:
-            raise AttributeError(
-                f"{type(self.model_).__name__} is not linear, so it has no coefficients."
-            )
-        if head.seen is not None:
-            raise AttributeError(
-                "A class lacked a block in training, so the classes are not compared on the same "
-                "variables, and no one set of coefficients gives the predictions."
-            )
-        if head.estimator is None:
-            slopes, intercepts = head.coefficients(np.arange(head.n_scores))
-            if head.classes is not None and len(head.classes) == 2:
-                slopes, intercepts = np.diff(slopes), np.diff(intercepts)
-        else:
-            slopes = np.reshape(head.estimator.coef_, (-1, head.n_scores)).T
-            intercepts = np.ravel(head.estimator.intercept_)
-        by_block = []
-        for (mean, rotations), schema in zip(
-            model.affine_maps()[:-1], model.schema.blocks, strict=False
-        ):
-            raw, slopes = rotations.T @ slopes[: len(rotations)], slopes[len(rotations) :]
-            intercepts = intercepts - mean @ raw
-            by_block.append(raw.reshape(*schema.shape[:-1], -1, raw.shape[-1]))
-        return by_block, intercepts
+    def _coefficients(self) -> Coefficients:
+        return raw_coefficients(Model(self.model_), self._record.head)
+
+    def _by_outcome(self, labelled: Any, slopes: Array) -> Any:
+        if self._record.head.is_vector and slopes.shape[-1] == 1:
+            return one_column(labelled, "coefficient")
+        return named_columns(
+            labelled, outcome_names(Model(self.model_).schema)[-slopes.shape[-1] :]
+        )
+
+    def correlations(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Those of `model_` on these rows, (n_components, J, J), with the outcome last."""
+        return self.model_.correlations(blocks, y, sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -180,7 +180,8 @@ def _discriminants(
         # The inverse of an estimated covariance is too large by this factor.
         inflation = n_rows / max(n_rows - len(priors) - k - 1, 1)
         slopes, distances = slopes / inflation, distances / inflation
-        chance = k * (1 / priors - 1) / n_rows
+        # Cross-fitting doubles it, since each pair of folds meets twice.
+        chance = 2 * k * (1 / priors - 1) / n_rows
         kept = np.maximum(1 - chance / np.maximum(distances, chance + _NEVER), _LEAST_KEPT)
     return slopes * kept, np.log(priors) - distances * kept**2 / 2
 

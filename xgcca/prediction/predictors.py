@@ -37,6 +37,7 @@ class MultiblockClassifier(ClassifierMixin, Predictor):  # type: ignore[misc]
     coef_ : per block, (*variables,) for two classes, else (*variables, n_classes)
         With `intercept_`, they give `decision_function` from the raw variables, for a linear model
         and head.
+    covariate_coef_ : (n_covariates,) or (n_covariates, n_classes)
 
     Examples
     --------
@@ -102,6 +103,7 @@ class MultiblockRegressor(RegressorMixin, Predictor):  # type: ignore[misc]
     model_, head_
     coef_ : per block, (*variables,) or (*variables, n_outcomes)
         With `intercept_`, they give `predict` from the raw variables, for a linear model and head.
+    covariate_coef_ : (n_covariates,) or (n_covariates, n_outcomes)
 
     Examples
     --------

@@ -33,3 +33,5 @@ class PermutedStatistics(NamedTuple):
     """From one rearrangement for each block to the stepwise statistics, (B, H)."""
     is_linear: bool
     """Whether the statistics measure linear agreement only, which sign flips can test."""
+    shares_passes: bool = False
+    """Whether the time goes to passes over large blocks, which a batch makes together."""

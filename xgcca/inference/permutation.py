@@ -184,7 +184,7 @@ def null_statistics(
         model.estimator,
         data,
         extra_bytes=shuffler.row_bytes * data.n_rows,
-        cached_bytes=800 * data.n_rows * len(data.sources),
+        cached_bytes=1 << 20 if statistics.shares_passes else 800 * data.n_rows * len(data.sources),
     )
     runs = [
         schedule.run(partial(_batch, statistics.of, draw, backend), 1 + count, size, data, title)

@@ -7,11 +7,24 @@ from xgcca.core.replicates import PermutedStatistics
 from xgcca.inputs import Dataset
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import solving
+from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Scaling
+from xgcca.solvers.linear import costs
+from xgcca.solvers.linear.costs import BlockCost
+from xgcca.solvers.linear.data.operators import Deflatable
 from xgcca.solvers.linear.data.preprocessing import prepare_rows
 from xgcca.solvers.linear.permutation.criteria import permuted_criteria
 from xgcca.solvers.linear.permutation.eigenvalues import permuted_eigenvalues
-from xgcca_backends import Array, read
+from xgcca.solvers.linear.permutation.in_subspace import (
+    criteria_in_subspace,
+    eigenvalues_in_subspace,
+)
+from xgcca.solvers.linear.routes import Job, job_of, route_of
+from xgcca_backends import Array, free_memory, read, stored_cells
+
+# The route is chosen for a test of this size, so that no statistic depends on how many are drawn.
+_TYPICAL_ORDERS = 400
+_SCORE_COST = 300
 
 
 def criteria(
@@ -30,13 +43,19 @@ def criteria(
         )
         for h, specs in enumerate(problem.specs)
     )
-    rows = data.rows()
+    rows, problem = data.rows(), replace(problem, specs=specs)
+    job = job_of(problem, rows, plan.scalings, n_orders=_TYPICAL_ORDERS)
+    # Rearranged members would each need a working set of their own.
+    job = job._replace(whole=job.whole | set(job.supports), supports={})
+    growing = route_of(rows, plan.scalings, job).growing
     with solving(data):
-        operators = prepare_rows(rows, plan.scalings).operators
-        tall = _is_tall(rows)
-        return PermutedStatistics(
-            permuted_criteria(operators, weights, replace(problem, specs=specs), tall), True
-        )
+        operators = _operators(rows, plan.scalings, growing)
+        if growing:
+            statistics = criteria_in_subspace(operators, weights, problem, growing)
+        else:
+            is_tall = _is_tall(rows, 2 * costs.SWEEPS * job.n_components * job.n_starts)
+            statistics = permuted_criteria(operators, weights, problem, is_tall)
+    return PermutedStatistics(statistics, is_linear=True, shares_passes=bool(growing))
 
 
 def eigenvalues(
@@ -47,14 +66,35 @@ def eigenvalues(
     weights: list[Array],
 ) -> PermutedStatistics:
     """`weights` (1, H, p) are the fit's, for the standardised blocks."""
-    rows = data.rows()
+    rows, count = data.rows(), weights[0].shape[1]
+    is_open = [tau == 0 and p >= rows.n_rows - 1 for tau, p in zip(taus, rows.widths, strict=True)]
+    whole = frozenset(j for j, own in enumerate(is_open) if own)
+    growing = route_of(rows, scalings, Job(count, n_orders=_TYPICAL_ORDERS, whole=whole)).growing
+    arguments = weights, taus, block_weights
     with solving(data):
-        operators = prepare_rows(rows, scalings).operators
-        return PermutedStatistics(
-            permuted_eigenvalues(operators, weights, taus, block_weights, _is_tall(rows)), True
-        )
+        operators = _operators(rows, scalings, growing)
+        if growing:
+            statistics = eigenvalues_in_subspace(operators, *arguments, growing)
+        else:
+            is_tall = _is_tall(rows, count * sum(rows.widths) // 2)
+            statistics = permuted_eigenvalues(operators, *arguments, is_tall)
+    return PermutedStatistics(statistics, is_linear=True, shares_passes=bool(growing))
 
 
-def _is_tall(rows) -> bool:
-    width = sum(rows.widths)
-    return width <= max(min(rows.n_rows // 2, 100), min(rows.n_rows // 12, 600))
+def _operators(
+    rows: WeightedRows, scalings: Sequence[Scaling], growing: Sequence[int]
+) -> tuple[Deflatable, ...]:
+    """A subspace's statistics need few digits, and its wide passes halve in single precision."""
+    return prepare_rows(rows._replace(dtype="float32") if growing else rows, scalings).operators
+
+
+def _is_tall(rows: WeightedRows, n_products: int) -> bool:
+    """Whether one Gram product for each member costs less than so many products with its rows."""
+    n, width = rows.n_rows, sum(rows.widths)
+    whole = BlockCost(n, width, sum(map(stored_cells, rows.sources)))
+    short = BlockCost(width, width, width * width)
+    # All members share a product with the rows, but each moves and extrapolates its own scores.
+    on_rows = n_products * (whole.product(_TYPICAL_ORDERS) / _TYPICAL_ORDERS + _SCORE_COST * n)
+    dense = whole._replace(stored=n * width)
+    reduced = dense.gram() + 10 * width**3 + n_products * short.product(1)
+    return n >= 2 * width and reduced < on_rows and 24 * n * width < free_memory(rows.backend)

@@ -5,7 +5,7 @@ deflations leave an earlier factor in the blocks, where it would be found again.
 share every factorisation, and are searched from the starts that a fit uses.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from xgcca.solvers.linear.components.deflation import (
 )
 from xgcca.solvers.linear.data.operators import Deflatable, Operator, Stored, joined
 from xgcca.solvers.linear.permutation.rearranged import rearranged
-from xgcca.solvers.linear.permutation.stepwise import Removed, in_coordinates, stepwise
+from xgcca.solvers.linear.permutation.stepwise import Removed, Statistic, in_coordinates, stepwise
 from xgcca.solvers.linear.problem import Problem
 from xgcca_backends import Array
 
@@ -55,7 +55,7 @@ class _Step:
 
 def permuted_criteria(
     operators: Sequence[Deflatable], weights: list[Array], problem: Problem, is_tall: bool
-) -> Callable[[Sequence[Rearrangement]], Array]:
+) -> Statistic:
     """From the fit's `weights` (1, H_j, p), a superblock's last. Every τ must be a number."""
     # The criterion's error is the square of the scores'.
     problem = replace(problem, tol=problem.tol**0.5 / 3)
@@ -69,13 +69,13 @@ def permuted_criteria(
         if h:
             blocks, scores = list(blocks), Removed()
             for j, block in enumerate(blocks):
-                if j != problem.response and h < problem.n_components[j]:
+                if is_deflated(problem, j, h):
                     own = weights[j][:, h - 1 : h, :]
                     scores[j] = block.operator.times(own)
                     blocks[j] = after_own_score(block, Found(own, scores[j], None, None), specs[j])
             removed.append(scores)
         tested = [first[j] if j in narrow[h][0] else block for j, block in enumerate(blocks)]
-        steps.append(_Step(_with_new_links(problem, h), h, tested, *narrow[h]))
+        steps.append(_Step(with_new_links(problem, h), h, tested, *narrow[h]))
     return partial(stepwise, steps, removed, bases)
 
 
@@ -85,12 +85,15 @@ def _block(operator: Operator, problem: Problem, component: int, j: int) -> Defl
     return first_block(operator, spec, tau, problem, j)
 
 
-def _with_new_links(problem: Problem, component: int) -> Problem:
+def is_deflated(problem: Problem, block: int, component: int) -> bool:
+    """Whether the block loses a score before that component."""
+    return block != problem.response and component < problem.n_components[block]
+
+
+def with_new_links(problem: Problem, component: int) -> Problem:
     """Without the links between blocks that are no longer deflated, which earlier steps tested."""
-    is_stale = [
-        component >= count or (component > 0 and j == problem.response)
-        for j, count in enumerate(problem.n_components)
-    ]
+    blocks = range(len(problem.connection))
+    is_stale = [component > 0 and not is_deflated(problem, j, component) for j in blocks]
     connection = tuple(
         tuple(0.0 if is_stale[j] and is_stale[k] else link for k, link in enumerate(links))
         for j, links in enumerate(problem.connection)

@@ -6,7 +6,7 @@ their columns that give the earlier variates. If all the blocks are such, the ob
 the fit's own eigenvalue, and the test is a parallel analysis.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from xgcca.solvers.core.algebra import dot, inverse_root, join, reciprocal, unit
 from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.linear.data.operators import Deflatable
 from xgcca.solvers.linear.data.spectrum import spectrum
-from xgcca.solvers.linear.permutation.stepwise import Removed, in_coordinates, stepwise
+from xgcca.solvers.linear.permutation.stepwise import Removed, Statistic, in_coordinates, stepwise
 from xgcca.solvers.linear.updates.matrix import Whitened
 from xgcca_backends import Array, eigvalsh, gram, namespace, read
 
@@ -43,7 +43,7 @@ def permuted_eigenvalues(
     taus: Sequence[float],
     block_weights: Sequence[float],
     is_tall: bool,
-) -> Callable[[Sequence[Rearrangement]], Array]:
+) -> Statistic:
     """From the fit's `weights` (1, H, p)."""
     backend = operators[0].backend
     operators, bases = in_coordinates(operators) if is_tall else (operators, None)

@@ -19,6 +19,7 @@ from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
 from xgcca_backends import Array, backend_of, gram, namespace
 
+Statistic: TypeAlias = Callable[[Sequence[Rearrangement]], Array]
 Removed: TypeAlias = dict[int, Array]
 """By block, the score (1, 1, m) that it loses before a step."""
 
@@ -40,7 +41,7 @@ def in_coordinates(operators: Sequence[Deflatable]) -> tuple[Sequence[Deflatable
 
 
 def stepwise(
-    steps: Sequence[Callable[[Sequence[Rearrangement]], Array]],
+    steps: Sequence[Statistic],
     removed: list[Removed],
     bases: list[Array] | None,
     moves: Sequence[Rearrangement],

@@ -126,17 +126,18 @@ class _Course:
     is_current: bool = False
     """It has no residual, and no basis has changed since."""
 
-    @property
-    def pace(self) -> float:
-        """By how much a round has lately multiplied the residual."""
-        recent = self.excesses[-6:]
-        return (recent[-1] / recent[0]) ** (1 / (len(recent) - 1)) if len(recent) > 1 else 0.0
+    def pace(self, n_rounds: int) -> float:
+        """By how much each of the last few rounds has multiplied the residual."""
+        recent = self.excesses[-1 - n_rounds :]
+        return float((recent[-1] / recent[0]) ** (1 / (len(recent) - 1))) if recent[1:] else 0.0
 
     @property
     def rounds_left(self) -> float:
-        if self.excesses[-1] <= 1 or self.pace == 0:
+        """At best, for the pace tends to quicken."""
+        pace = min(self.pace(2), self.pace(5))
+        if self.excesses[-1] <= 1 or pace == 0:
             return 0.0
-        return log(self.excesses[-1]) / -log(self.pace) if self.pace < 1 else inf
+        return log(self.excesses[-1]) / -log(pace) if pace < 1 else inf
 
 
 def _examined(
@@ -152,7 +153,7 @@ def _examined(
     n_judged = residual.shape[1] - probe.n_spare
     course.excesses.append(read(xp.max((residual / (effort.tol + error))[:, :n_judged, :])) + TINY)
     # The distance left is the sum of all the steps to come.
-    excess = residual / (effort.tol * max(1 - course.pace, 0.03) + error)
+    excess = residual / (effort.tol * max(1 - course.pace(5), 0.03) + error)
     is_settled = xp.all(excess[:, :n_judged, 0] <= 1, axis=1)
     if read(xp.all(is_settled)):
         return subspace, is_settled

@@ -24,7 +24,7 @@ def leading_scores(operator: Operator, count: int) -> Array:
     patience = members * (gram + block.eigenproblem() / 2) / each
     if patience > costs.ROUNDS:
         with suppress(TooSlow):
-            bases = first_bases([operator], [None], count, 0)
+            bases = first_bases([operator], [None], count, 0, own_lead=True)
             grown = grow(bases, partial(_solve, count), Effort((0,), _TOL, _MAX_ROUNDS, patience))
             if all(read(grown.converged)):
                 return grown.reduction.lengthened(grown.result)

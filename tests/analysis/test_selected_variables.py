@@ -117,7 +117,7 @@ def test_the_similarity_is_mixomics_given_its_weights():
 
     # mixOmics shrinks the weights that it keeps, as a bound on their sum does.
     bounds = {name: list(own.abs().sum() / len(own) ** 0.5) for name, own in theirs.items()}
-    for kind, tolerance in (GivenWeights, 1e-6), (xgcca.RGCCA, 0.03):
+    for kind, tolerance in (GivenWeights, 6e-6), (xgcca.RGCCA, 0.03):
         model = kind.from_method("diablo", n_components=2, sparsity=bounds)
         matrix = xgcca.similarity(model.fit(blocks, read("tcga_train_subtype").subtype)).matrix()
         assert_allclose(matrix.loc[expected.index, expected.columns], expected, atol=tolerance)

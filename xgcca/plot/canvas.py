@@ -21,7 +21,7 @@ MISSING = (0.83, 0.83, 0.83, 1.0)
 POSITIVE, NEGATIVE = "#b2182b", "#2166ac"
 # Both can be told apart with any colour vision: Okabe and Ito's for groups, and Tol's for blocks.
 _GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
-_BLOCK_COLOURS = ("#332288", "#44aa99", "#cc6677", "#ccb449", "#77bbe0", "#882255", "#117733")
+_BLOCK_COLOURS = ("#332288", "#cc6677", "#999933", "#77bbe0", "#882255", "#44aa99", "#aa4499")
 _LONGEST_TEXT = 36
 _LONGEST_LEGEND = 20
 _MOST_DISTINCT_COLOURS = 30
@@ -47,7 +47,7 @@ def axes(
     """The user's axes, or new ones: of `size` inches, or tall enough for `rows` labelled bars."""
     if ax is not None:
         return ax
-    figure = matplotlib("pyplot").figure(layout="constrained", figsize=size)
+    figure = matplotlib("pyplot").figure(layout="compressed", figsize=size)
     if rows:
         figure.set_figheight(min(1.6 + 0.2 * max(rows, 4), 12))
     created: Axes = figure.add_subplot(projection=projection)
@@ -184,7 +184,8 @@ def name_ticks(axis: Any, count: int, label: Callable[[int], Any], most: int = 5
     """Label the positions 0, 1, … of an axis, or evenly spaced ones if there are many."""
     shown = spread(count, most)
     names = [text(label(int(position))) for position in shown]
-    if axis.axis_name == "x" and len(names) * max(map(len, names)) > 30:
+    room = points_across(axis.axes)[0] / 8
+    if axis.axis_name == "x" and len(names) * max(map(len, names)) > room:
         axis.set_ticks(shown, names, rotation=45, ha="right", rotation_mode="anchor")
     else:
         axis.set_ticks(shown, names)
@@ -238,9 +239,16 @@ def to_name(sizes: Array, top: Any) -> Array:
 
 
 def name_points(
-    ax: "Axes", points: Array, labels: Sequence[Any], others: Array | None = None
+    ax: "Axes",
+    points: Array,
+    labels: Sequence[Any],
+    others: Array | None = None,
+    radius: float = 2.5,
 ) -> list[Any]:
-    """Write each label near its point, clear of the other labels and, if it can, of `others`."""
+    """Write each label near its point, clear of the other labels and, if it can, of `others`.
+
+    `radius` is that of the markers, in points.
+    """
     from xgcca.plot.placement import LabelPlacer
 
     notes = [
@@ -257,7 +265,7 @@ def name_points(
         )
         for point, label in zip(points, labels, strict=True)
     ]
-    ax.add_artist(LabelPlacer(notes, points[:0] if others is None else others))
+    ax.add_artist(LabelPlacer(notes, points[:0] if others is None else others, radius))
     return notes
 
 

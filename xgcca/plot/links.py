@@ -157,12 +157,12 @@ def network(
     canvas.keys(ax, [key, graph.draw(ax, list(places[ends]))])
     degrees = np.bincount(ends.ravel())
     ax.scatter(
-        *places.T, color=tints, sizes=28 + 50 * degrees / degrees.max(), edgecolors="w", zorder=2
+        *places.T, color=tints, sizes=70 + 70 * degrees / degrees.max(), edgecolors="w", zorder=2
     )
     ax.margins(0.12, 0.06)
     ax.set_axis_off()
     hubs = np.argsort(-degrees, kind="stable")
-    canvas.name_points(ax, places[hubs], canvas.variable_names(variables, nodes[hubs]), places)
+    canvas.name_points(ax, places[hubs], canvas.variable_names(variables, nodes[hubs]), places, 5)
     return ax
 
 
@@ -211,8 +211,8 @@ class _Graph(NamedTuple):
         lines = canvas.matplotlib("collections").LineCollection(
             paths[::-1],
             colors=np.where(self.values[::-1] > 0, canvas.POSITIVE, canvas.NEGATIVE),
-            linewidths=crowding * (0.5 + 1.3 * strengths),
-            alpha=crowding * (0.3 + 0.45 * strengths),
+            linewidths=crowding * (0.6 + 1.3 * strengths),
+            alpha=crowding * (0.4 + 0.4 * strengths),
             zorder=0.5,
         )
         ax.add_collection(lines)

@@ -8,11 +8,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import IdentityTransform
 
-from xgcca.plot.canvas import GREY, spread
+from xgcca.plot.canvas import spread
 from xgcca_backends import Array
 
 # Distances are in points.
-_GAPS = np.array([3.5, 9, 16, 25, 36, 50, 66, 84])
+_GAPS = np.array([1, 7, 14, 23, 34, 48, 64, 82])
 _TURNS = np.radians(
     [0, *(sign * angle for angle in np.arange(22.5, 180, 22.5) for sign in (1, -1)), 180]
 )
@@ -23,9 +23,10 @@ _MOST_OBSTACLES = 500
 class LabelPlacer(Artist):
     """It is drawn before the labels. One that fits nowhere is left out, the last first."""
 
-    def __init__(self, notes: list[Annotation], others: Array) -> None:
+    def __init__(self, notes: list[Annotation], others: Array, radius: float) -> None:
         super().__init__()
         self.notes, self.others = notes, others[spread(len(others), _MOST_OBSTACLES)]
+        self.radius = radius
         self.set(zorder=0.9, in_layout=False)
 
     def draw(self, renderer: Any) -> None:
@@ -36,9 +37,14 @@ class LabelPlacer(Artist):
         points = np.array([note.xy for note in self.notes], float)
         anchors, others = (ax.transData.transform(own) / unit for own in (points, self.others))
         low, high = ax.bbox.get_points() / unit
-        gaps, turns = _GAPS.repeat(len(_TURNS)), np.tile(_TURNS, len(_GAPS))
+        gaps, turns = self.radius + _GAPS.repeat(len(_TURNS)), np.tile(_TURNS, len(_GAPS))
         # The centres and half-sizes of what is taken, and points along the leading lines.
-        centres, halves, trails, leaders = anchors, np.full(anchors.shape, 2.0), anchors[:0], []
+        centres, halves, trails, leaders = (
+            anchors,
+            np.full(anchors.shape, 0.7 * self.radius),
+            anchors[:0],
+            [],
+        )
         for note, anchor in zip(self.notes, anchors, strict=True):
             note.set_visible(True)
             half = Text.get_window_extent(note, renderer).size / (2 * unit) + 0.75
@@ -62,10 +68,10 @@ class LabelPlacer(Artist):
             best = costs.argmin()
             note.xyann = tuple(places[best] - anchor)
             centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
-            if distances[best] > _GAPS[0]:
+            if distances[best] > gaps[0]:
                 leaders.append(unit * np.array([anchor, ends[best]]))
                 trails = np.vstack([trails, lines[:, best]])
-        drawn = LineCollection(leaders, colors=GREY, linewidths=0.5, transform=IdentityTransform())
+        drawn = LineCollection(leaders, colors="0.4", linewidths=0.5, transform=IdentityTransform())
         drawn.set_figure(ax.figure)
         drawn.draw(renderer)
 

@@ -219,7 +219,7 @@ def pairs(
         left, bottom = (column + 0.03) / count, (count - row - 0.97) / count
         panel = ax.inset_axes((left, bottom, 0.94 / count, 0.94 / count))
         if row > column:
-            drawn = style.draw(panel, scores[:, [column, row]], crowding=3 * count**2)
+            drawn = style.draw(panel, scores[:, [column, row]], crowding=count**2)
             panel.locator_params(nbins=4)
             panel.tick_params(labelsize="small", labelleft=not column, labelbottom=row == count - 1)
             shared.append((panel, column, row))
@@ -373,7 +373,8 @@ def residuals(
         if np.nanmax(values) > 10 * limit > 0 and np.nanmin(values) > 0:
             ax.set(**{f"{axis}scale": "log"})
         else:
-            ax.set(**{f"{axis}lim": (0, 1.1 * max(np.nanmax(values), limit) or 1)})
+            reach = max(np.nanmax(values), limit) or 1
+            ax.set(**{f"{axis}lim": (-0.02 * reach, 1.1 * reach)})
     ax.set(xlabel="T², distance within the model", ylabel="Q, distance from the model")
     heading = f"{canvas.text(title(name))}, with {100 * result.level:g}% limits"
     ax.set_title(heading, fontsize="medium")

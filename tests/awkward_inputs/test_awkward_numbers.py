@@ -269,7 +269,7 @@ def test_the_iteration_cap_is_reported(make):
 
 
 class HugeFile:
-    shape, dtype = (10**6, 10**6), np.dtype(np.float64)
+    shape, dtype = (10**10, 10**6), np.dtype(np.float64)
 
     def __getitem__(self, key):
         pytest.fail("The data were read before the fit was refused.")

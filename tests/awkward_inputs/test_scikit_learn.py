@@ -156,7 +156,7 @@ def test_a_pipeline_refuses_an_outcome_in_another_order(make):
     blocks = Blocks(frames())
     y = pd.DataFrame(FACTORS[:, :2], index=blocks.index)[::-1]
     pipeline = make_pipeline(make(), LinearRegression())
-    with pytest.raises(ValueError, match=r"y.loc\[blocks.index\]"):
+    with pytest.raises(ValueError, match=r"y.loc\[xgcca.Blocks\(blocks\).index\]"):
         pipeline.fit(blocks, y)
     ordered = y.loc[blocks.index]
     assert pipeline.fit(blocks, ordered).score(blocks, ordered) > 0.6

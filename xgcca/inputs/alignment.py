@@ -48,7 +48,7 @@ def align(
     inputs = [*blocks, *extras]
     indexes = [rows.labels for rows in inputs if rows.labels is not None]
     first: Any = order if order is not None else next(iter(indexes), None)
-    if all(_in_levels_of(first, index) is index and index.equals(first) for index in indexes):
+    if all(same_rows(first, index) for index in indexes):
         _require_equal_sizes(inputs)
         return Alignment(first, inputs[0].size, [None] * len(inputs))
     inputs = [_with_labels(rows, inputs, order, first) for rows in inputs]
@@ -137,6 +137,11 @@ def _with_labels(
             f"{first.nlevels}, so rows cannot be matched. Give the inputs the same kind of index."
         )
     return rows._replace(labels=_in_levels_of(first, labels))
+
+
+def same_rows(first: Any, second: Any) -> bool:
+    """Whether two indexes name the same rows in the same order, level by level."""
+    return _in_levels_of(first, second) is second and bool(second.equals(first))
 
 
 def _in_levels_of(first: Any, index: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from narwhals import dependencies as frames
 from scipy import sparse
 
-from xgcca.inputs.alignment import LabelledRows, align
+from xgcca.inputs.alignment import LabelledRows, align, same_rows
 from xgcca.inputs.assembly import Given, select_block
 from xgcca.inputs.covariates import COVARIATES, read_covariates
 from xgcca.inputs.messages import place, some
@@ -197,7 +197,7 @@ def refuse_misordered_outcome(blocks: Any, y: Any, as_matrix: bool = False) -> N
     labels = row_labels(y)
     is_paired = labels is not None and (as_matrix or isinstance(blocks, Blocks))
     index = Blocks(blocks).index if is_paired else None
-    if index is None or labels is None or labels.equals(index):
+    if index is None or labels is None or same_rows(index, labels):
         return
     if not set(labels).isdisjoint(index):
         raise ValueError(

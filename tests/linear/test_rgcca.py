@@ -234,13 +234,20 @@ def test_transform_gives_the_scores_that_reached_the_criterion(layout, missing, 
     model = xgcca.RGCCA(3, sparsity=sparsity, missing=missing, **settings).fit(blocks)
     scores = np.array(model.transform(blocks))
     assert_allclose(scores, model.scores_, atol=1e-10)
+    if missing == "mask" and "superblock" in settings:
+        # The sweeps' superblock is 0 where a block is absent; the reported one makes up for that.
+        parts = [(x - m) / s for x, m, s in zip(blocks, model.mean_, model.scale_, strict=True)]
+        parts = [np.nan_to_num(x) / np.sqrt(np.isfinite(x[:, 0]).mean()) for x in parts]
+        scores[-1] = np.hstack(parts) @ model.rotations_[-1]
     if missing == "mask" and settings.get("deflation") == "scores":
         # Deflation by the superblock gives absent rows values that no result shows.
         scores = scores[:, :, :1]
     roots = np.nan_to_num(scores) / np.sqrt(np.isfinite(scores).sum(axis=1, keepdims=True))
     covariances = np.einsum("jih,kih->hjk", roots, roots)
     reached = np.sum(model.connection_ * covariances**2, axis=(1, 2))
-    assert_allclose(reached, model.criterion_[: len(reached)], rtol=1e-8)
+    # With absent rows, criterion_ takes each pair over the rows that it shares.
+    wanted = [own[-1] for own in model.history_] if missing == "mask" else model.criterion_
+    assert_allclose(reached, wanted[: len(reached)], rtol=1e-8)
 
 
 @pytest.mark.parametrize("scheme", ["horst", "factorial"])

@@ -125,9 +125,10 @@ def refuse_exhausted_rows(data: Dataset) -> None:
         present = data.present and data.present[j]
         rows = np.flatnonzero(counted if present is None else counted & (to_host(present) > 0))
         spent = np.count_nonzero(np.bincount(within[rows]))
-        if block.adjusted and len(rows) - spent - data.covariates.shape[1] < 2:
+        covariates = data.rows().covariates_of(j)
+        if covariates is not None and len(rows) - spent - covariates.shape[1] < 2:
             _, first, codes = np.unique(within[rows], return_index=True, return_inverse=True)
-            values = to_host(data.covariates)[rows]
+            values = to_host(covariates)[rows]
             values = values - values[first[codes]]
             spent += np.linalg.matrix_rank(values / (np.abs(values).max(axis=0) + 1e-300))
         if len(rows) - spent < 2:

@@ -31,6 +31,8 @@ class BlockSchema:
     """Whether covariates are removed from it."""
     pooled: dict[int, tuple[Any, ...]] | None = None
     """By column position: the rare labels that its last category stands for."""
+    unobserved: tuple[int, ...] = ()
+    """The flat positions of a tensor's cells that no training row has. They take no part."""
 
 
 @dataclass(frozen=True)

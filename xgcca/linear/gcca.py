@@ -15,6 +15,7 @@ from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.messages import warn
 from xgcca.linear import permuted
+from xgcca.linear.absent_rows import measured
 from xgcca.linear.progress import progress
 from xgcca.linear.refits import Estimates
 from xgcca.linear.shared import (
@@ -30,6 +31,7 @@ from xgcca.linear.shared import (
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.linear.carroll import CarrollFit, carroll
+from xgcca.solvers.linear.components.pairwise import mixed
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
 from xgcca.solvers.linear.data.scatter import Scatter
@@ -219,6 +221,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         eigenvalues = found.eigenvalues[0, :]
         if scatter is None and data.rows().present is not None:
             centre, turn = orthonormaliser(mean, data.weights)
+            mixture = backend.asarray(result.mixture)
+            eigenvalues = mixed(mixture, measured(scores, data, backend))[0, :]
         else:
             centre, turn = xp.zeros_like(eigenvalues), backend.eye(plan.n_components) / eigenvalues
         return CarrollSolution(

@@ -207,16 +207,6 @@ class LinearEstimator(MultiblockEstimator[Solution]):
             return data
         return replace(data, weights=complete if data.weights is None else data.weights * complete)
 
-    def _member_bytes(self, data: Dataset) -> int:
-        widths = [prod(block.shape) for block in with_indicators(data).schema.blocks]
-        n, width = data.n_rows, sum(widths)
-        n_scores = width if n >= 2 * width and not any(data.gaps or ()) else n
-        matrices = sum(n_scores * min(n_scores, own) for own in widths)
-        copies = (
-            n * width if any(data.gaps or ()) else min(n, 6 * width) * width if n_scores < n else 0
-        )
-        return 8 * (8 * matrices + 4 * copies + 60 * width + 20 * n * len(widths))
-
     def _affine_maps(self) -> list[tuple[Array, Array]]:
         with self._on_own_device():
             return [

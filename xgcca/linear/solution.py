@@ -6,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from xgcca.inputs import BlockSchema, Dataset, describe
 from xgcca.inputs.messages import warn
+from xgcca.linear.absent_rows import criterion_and_inner_share, measured
 from xgcca.linear.modes import real_modes
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import refuse_saturated, single_scores
@@ -13,7 +14,12 @@ from xgcca.solvers.core.algebra import TINY, join, norm
 from xgcca.solvers.core.batch import move
 from xgcca.solvers.linear.components.fit import BlockFit, LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
-from xgcca.solvers.linear.components.variance import Explained, explained, inner_share
+from xgcca.solvers.linear.components.variance import (
+    Explained,
+    explained,
+    explained_pairwise,
+    inner_share,
+)
 from xgcca.solvers.linear.data.operators import Operator, joined
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.scatter import Scatter
@@ -77,12 +83,16 @@ def row_roots(data: Dataset, weights: Array | None, backend: Backend) -> Array |
 def explained_by_block(
     fit: LinearFit, prepared: Prepared, plan: Plan, roots: Array | None
 ) -> list[Explained]:
-    return [
+    shares = [
         explained(operator, block.scores[:, :count, :], roots)
         for operator, block, count in zip(
             all_operators(prepared, plan), fit.blocks, plan.problem.n_components, strict=True
         )
     ]
+    if plan.problem.superblock and prepared.overlap is not None:
+        parts = fit.score_map.superblock_parts(prepared)
+        shares[-1] = explained_pairwise(shares[-1], prepared.operators, parts, prepared.overlap)
+    return shares
 
 
 def solution_of(
@@ -127,9 +137,14 @@ def solution_of(
         route,
         _common_shares(shares[-1], prepared) if problem.superblock else None,
     )
+    scores = single_scores(fit.score_map, data)
+    if prepared.overlap is not None:
+        exact = None if scatter else measured(scores, data, backend)
+        criterion, inner = criterion_and_inner_share(fit, prepared, problem, exact)
+        solution = replace(solution, criterion=criterion, inner_explained=inner)
     if backend != data.backend:
         solution = move(solution, data.backend)
-    return replace(solution, scores=single_scores(solution.score_map, data))
+    return replace(solution, scores=scores)
 
 
 def _common_shares(whole: Explained, prepared: Prepared) -> Array:

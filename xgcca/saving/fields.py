@@ -73,6 +73,7 @@ RECORDS = {
         baseline="flag",
         adjusted="flag",
         pooled="value",
+        unobserved="list number",
     ),
     "origin": _record(
         Origin,
@@ -135,7 +136,12 @@ RECORDS = {
         taus="optional blocks number",
         route="text",
     ),
-    "score_map": _record(ScoreMap, blocks="blocks block_map", deflation="text"),
+    "score_map": _record(
+        ScoreMap,
+        blocks="blocks block_map",
+        deflation="text",
+        part_covariance="optional [1,J,J,H,H]",
+    ),
     "block_map": _record(
         BlockMap,
         standardiser="standardiser",
@@ -156,6 +162,7 @@ RECORDS = {
         slopes="optional [1,C,p]",
         covariate_mean="optional [1,C]",
         removed_share="optional [1,1]",
+        deviation="optional [1,p]",
     ),
     "scatter": _record(
         Scatter,

@@ -63,6 +63,8 @@ class Standardiser:
     """(B, c)."""
     removed_share: Array | None = None
     """(B, 1): of the block's variance, if covariates or labels were removed."""
+    deviation: Array | None = None
+    """(B, p): of the training rows' residuals, in the block's own units."""
 
     def centred_covariates(self, covariates: Array) -> Array:
         """(B, c, n), of covariates (n, c)."""
@@ -200,6 +202,7 @@ class Standardised:
             fit.slopes,
             fit.covariate_mean,
             share,
+            deviation,
         )
         common_scale = factor if scaling.columns is None else None
         return cls(standardiser, moments, raw, fit.rank, divisor, common_scale)

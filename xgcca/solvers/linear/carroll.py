@@ -5,12 +5,14 @@ variates are then the leading singular vectors of all the whitened blocks, side 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xgcca.solvers.core.algebra import dot, join, norm, reciprocal
 from xgcca.solvers.core.integrator import NULL_EIGENVALUE
 from xgcca.solvers.core.signs import upright
+from xgcca.solvers.linear.components.pairwise import balanced
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
+from xgcca.solvers.linear.components.variance import pairwise_loadings
 from xgcca.solvers.linear.data.operators import Stored
 from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.spectrum import Spectrum, spectrum
@@ -48,6 +50,8 @@ class CarrollFit:
     """To each block's best approximation of variates with F'F = I over the rows."""
     loadings: tuple[Array, ...]
     """(B, H, p) per block."""
+    mixture: Array | None
+    """If blocks lack rows: what `pairwise.mixed` turns into the eigenvalues."""
 
 
 def carroll(
@@ -64,7 +68,7 @@ def carroll(
     if at_most.is_forced is not None:
         chosen = shrinkage(operators, taus, block_weights, [own.rank for own in spectra])
     found = variates_of(spectra, chosen, block_weights, n_components)
-    return signed(found, chosen, prepared)
+    return signed(found, chosen, prepared, block_weights)
 
 
 def variates_of(
@@ -99,19 +103,33 @@ def variates_of(
     )
 
 
-def signed(found: Variates, chosen: Shrinkage, prepared: Prepared) -> CarrollFit:
-    loadings = [
-        operator.back(found.variates) * reciprocal(operator.deviation)[:, None, :]
-        for operator in prepared.operators
-    ]
+def signed(
+    found: Variates, chosen: Shrinkage, prepared: Prepared, block_weights: Sequence[float]
+) -> CarrollFit:
+    xp, operators, weights, mixture = (
+        namespace(found.variates),
+        prepared.operators,
+        found.weights,
+        None,
+    )
+    if prepared.overlap is None:
+        loadings = [o.back(found.variates) * reciprocal(o.deviation)[:, None, :] for o in operators]
+    else:
+        pairs = zip(operators, weights, strict=True)
+        scores = join([operator.times(own)[:, :, None, :] for operator, own in pairs], axis=2)
+        shares = backend_of(scores).asarray(list(block_weights), "float64")[:, None]
+        gains, mixture, eigenvalues = balanced(scores, found.variates, shares, prepared.overlap)
+        found = replace(found, eigenvalues=eigenvalues)
+        loadings = pairwise_loadings(operators, scores * gains * shares, prepared.overlap)
+        weights = tuple(own * gains[:, :, j, :] for j, own in enumerate(weights))
     sign = upright(join(loadings, axis=-1))
+    root = xp.sqrt(xp.max(join(list(prepared.divisors), axis=1), axis=1))[:, None, None]
     maps = []
-    for own, standardiser, divisor in zip(
-        found.weights, prepared.standardisers, prepared.divisors, strict=True
-    ):
-        own = sign * own / namespace(own).sqrt(divisor)[:, :, None]
+    for own, standardiser in zip(weights, prepared.standardisers, strict=True):
+        own = sign * own / root
         maps.append(BlockMap(standardiser, own, own))
-    return CarrollFit(found, chosen, ScoreMap(tuple(maps)), tuple(sign * own for own in loadings))
+    signed_loadings = tuple(sign * own for own in loadings)
+    return CarrollFit(found, chosen, ScoreMap(tuple(maps)), signed_loadings, mixture)
 
 
 def leading_variates(

@@ -110,7 +110,7 @@ def solve_carroll(
         found = variates_in_subspace(
             prepared.operators, chosen, block_weights, n_components, effort
         )
-        return prepared, signed(found, chosen, prepared)
+        return prepared, signed(found, chosen, prepared, block_weights)
 
     def directly(prepared: Prepared) -> tuple[Prepared, CarrollFit]:
         small = move(prepared, HOST) if _is_small(prepared, job.n_candidates) else prepared

@@ -164,7 +164,7 @@ def _score_map(
                 xp.sqrt(greatest / prepared.divisors[j])[:, :, None],
             )
         )
-    return ScoreMap(tuple(maps), problem.deflation)
+    return ScoreMap(tuple(maps), problem.deflation).for_absent_blocks(prepared)
 
 
 def _rotated(weights: Array, deflators: list[Array], rotations: Array | None = None) -> Array:

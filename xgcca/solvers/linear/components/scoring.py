@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
+from typing import Self
 
 from xgcca.solvers.core.algebra import join, product
 from xgcca.solvers.core.nuisance import centred_by_own_rows
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Standardiser, Standardising
+from xgcca.solvers.linear.components import pairwise
+from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.raw import RawRows
 from xgcca_backends import Array, map_over_rows, namespace
+
+# Blocks times components, beyond which a fit on complete rows keeps no covariance of them.
+_MOST_PARTS = 500
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,31 @@ class BlockMap:
 class ScoreMap:
     blocks: tuple[BlockMap, ...]
     deflation: str = "scores"
+    part_covariance: Array | None = None
+    """(B, J, J, H, H). Without it, a block that a row lacks is its mean to the superblock."""
 
     @property
     def has_superblock(self) -> bool:
         return self.blocks[0].superblock_weights is not None
 
+    def superblock_parts(self, prepared: Prepared) -> Array:
+        """(B, H, J, m): what each block adds to the superblock's scores."""
+        pairs = zip(prepared.operators, self.blocks, strict=True)
+        parts = [operator.times(own.superblock_rotations)[:, :, None, :] for operator, own in pairs]
+        return join(parts, axis=2)
+
+    def for_absent_blocks(self, prepared: Prepared) -> Self:
+        """With what a superblock needs to score the rows that lack some of its blocks."""
+        if not self.has_superblock or not all(own.deflates_exactly for own in prepared.operators):
+            return self
+        size = len(self.blocks) * max(block.weights.shape[1] for block in self.blocks)
+        if size > _MOST_PARTS and prepared.overlap is None:
+            return self
+        covariance = pairwise.part_covariance(self.superblock_parts(prepared), prepared.overlap)
+        return replace(self, part_covariance=covariance)
+
     def scores(self, rows: WeightedRows, gaps: Sequence[bool] | None) -> list[Array | None]:
-        """(B, n, H) per block, a superblock last. To a superblock, an absent block is its mean.
+        """(B, n, H) per block, a superblock last.
 
         The rows' weights matter only to their centring within labels.
         """
@@ -58,7 +82,7 @@ class ScoreMap:
     def _direct(
         self, rows: WeightedRows, masks: list[Array | None], given: list[int]
     ) -> tuple[dict[int, Array], Array | None]:
-        scores, common = {}, None
+        scores, parts = {}, {}
         for j in given:
             block = self.blocks[j]
             rotations, count = block.rotations, block.rotations.shape[1]
@@ -67,16 +91,25 @@ class ScoreMap:
             both = _standardised_times(block.standardiser, rows, j, rotations)
             scores[j] = both[:, :count, :]
             if self.has_superblock:
-                share = _masked(both[:, count:, :] * block.boost, masks[j])
-                common = share if common is None else common + share
-        if self.deflation == "scores" and common is not None:
-            xp = namespace(common)
+                parts[j] = _masked(both[:, count:, :], masks[j])
+        if not parts:
+            return scores, None
+        xp = rows.backend.xp
+        common: Array = sum(parts[j] * self.blocks[j].boost for j in given)
+        if self.deflation == "scores":
             for j in given:
                 block = self.blocks[j]
                 if block.deflators is not None:
                     overlap = xp.tril(block.weights @ block.deflators.mT, k=-1)
                     scores[j] = scores[j] - overlap @ common[:, :-1, :] / block.boost
-        return scores, common
+        if self.part_covariance is None:
+            return scores, common
+        common = sum(parts.values())
+        if len(given) == len(masks) and rows.present is None:
+            return scores, common
+        unweighted = rows._replace(weights=None)
+        has = [unweighted.counts_in(j) * float(j in parts) for j in range(len(masks))]
+        return scores, pairwise.completed(common, xp.concat(has), self.part_covariance)
 
     def _replayed(
         self, rows: WeightedRows, gaps: Sequence[bool], given: list[int]

@@ -1,8 +1,10 @@
 """Loadings, and the share of each block's variance that its components explain."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from xgcca.solvers.core.algebra import TINY, dot, join, product, reciprocal, unit
+from xgcca.solvers.linear.components.pairwise import as_seen_by_blocks, bounded
 from xgcca.solvers.linear.data.in_place import WithGaps
 from xgcca.solvers.linear.data.operators import Joined, Operator, Stored
 from xgcca_backends import Array, namespace
@@ -46,6 +48,24 @@ def explained(operator: Operator, scores: Array, roots: Array | None) -> Explain
         top * xp.sqrt(total),
         deviation,
     )
+
+
+def explained_pairwise(
+    attenuated: Explained, operators: Sequence[Operator], parts: Array, overlap: Array
+) -> Explained:
+    """Of a superblock whose blocks lack rows. `parts` (B, H, J, m) add up to its scores."""
+    xp = namespace(parts)
+    loadings = join(pairwise_loadings(operators, parts, overlap), axis=-1)
+    variances = (attenuated.deviation * reciprocal(attenuated.spread)) ** 2
+    share = xp.vecdot(loadings * loadings, variances[:, None, :])
+    added_share = attenuated.added_share * share * reciprocal(attenuated.share)
+    return replace(attenuated, loadings=loadings, share=share, added_share=added_share)
+
+
+def pairwise_loadings(operators: Sequence[Operator], parts: Array, overlap: Array) -> list[Array]:
+    """(B, H, p) per block: correlations with the sum of `parts`, though blocks lack rows."""
+    views = namespace(parts).unstack(as_seen_by_blocks(parts, overlap)[0], axis=2)
+    return [bounded(_correlations(*pair, None)[0]) for pair in zip(operators, views, strict=True)]
 
 
 def _correlations(operator: Operator, scores: Array, roots: Array | None) -> tuple[Array, Array]:

@@ -43,6 +43,8 @@ class Prepared:
     divisors: tuple[Array, ...]
     """Per block, N, (B, 1)."""
     is_reduced: bool
+    overlap: Array | None = None
+    """(B, J, J), if blocks lack rows: N_jk / √(N_j N_k), with N_jk the weight that two share."""
 
 
 def prepare_rows(
@@ -74,7 +76,15 @@ def prepare_rows(
             facts,
         )
         blocks.append(_finished(operator, block, scaling))
-    return _prepared(blocks, is_reduced=False)
+    shared = None
+    if rows.present is not None:
+        unweighted = rows._replace(weights=None)
+        present = xp.concat([unweighted.counts_in(j) for j in range(len(blocks))])
+        weighted = (
+            present[None, ...] if rows.weights is None else rows.weights[:, None, :] * present
+        )
+        shared = weighted @ present.mT
+    return _prepared(blocks, False, shared)
 
 
 def fitted_operator(
@@ -197,12 +207,20 @@ def prepare_scatter(
             **_facts(block, singles[j], scatter.n_rows[:, mask : mask + 1], error),
         )
         finished.append(_finished(operator, block, scaling))
-    return _prepared(finished, is_reduced=True)
+    own = slice(len(scalings))
+    shared = scatter.counts[:, own, own] if scatter.counts.shape[-1] > 1 else None
+    return _prepared(finished, True, shared)
 
 
-def _prepared(blocks: list[tuple[Deflatable, Standardiser, Array]], is_reduced: bool) -> Prepared:
+def _prepared(
+    blocks: list[tuple[Deflatable, Standardiser, Array]], is_reduced: bool, shared: Array | None
+) -> Prepared:
     operators, standardisers, divisors = zip(*blocks, strict=True)
-    return Prepared(operators, standardisers, divisors, is_reduced)
+    if shared is not None:
+        xp = namespace(shared)
+        inverse = reciprocal(xp.sqrt(xp.linalg.diagonal(shared)))[:, None, :]
+        shared = inverse.mT * shared * inverse
+    return Prepared(operators, standardisers, divisors, is_reduced, shared)
 
 
 def _ridge(block: Standardised, scaling: Scaling) -> Array:

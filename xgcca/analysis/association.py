@@ -8,6 +8,7 @@ import numpy as np
 
 from xgcca.analysis.results import ratio
 from xgcca.analysis.scores import ScoredRows
+from xgcca.inputs.alignment import in_levels_of
 from xgcca.inputs.block import Block
 from xgcca.inputs.messages import some
 from xgcca.inputs.reading import read_block
@@ -21,6 +22,8 @@ _MOST_NUMBERED_GROUPS = 10
 def matched(block: Block, rows: ScoredRows, name: str, *, every_row: bool) -> Source:
     """The block's values in the order of the scored rows, with NaN in those that it lacks."""
     given, wanted, size = block.index, rows.origin.index, block.values.shape[0]
+    if given is not None and wanted is not None:
+        given = in_levels_of(wanted, given)
     if given is None or wanted is None or given.equals(wanted):
         if size == len(rows.weights):
             return block.values

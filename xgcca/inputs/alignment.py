@@ -136,15 +136,15 @@ def _with_labels(
             f"The index of {rows.where} has {labels.nlevels} levels where another has "
             f"{first.nlevels}, so rows cannot be matched. Give the inputs the same kind of index."
         )
-    return rows._replace(labels=_in_levels_of(first, labels))
+    return rows._replace(labels=in_levels_of(first, labels))
 
 
 def same_rows(first: Any, second: Any) -> bool:
     """Whether two indexes name the same rows in the same order, level by level."""
-    return _in_levels_of(first, second) is second and bool(second.equals(first))
+    return in_levels_of(first, second) is second and bool(second.equals(first))
 
 
-def _in_levels_of(first: Any, index: Any) -> Any:
+def in_levels_of(first: Any, index: Any) -> Any:
     """Levels that `first` also names go to their place there, since `equals` ignores names."""
     own, wanted = list(index.names), list(first.names)
     if own == wanted or len(own) != len(wanted):

@@ -9,7 +9,7 @@ import numpy as np
 from narwhals import dependencies as frames
 from scipy import sparse
 
-from xgcca.inputs.alignment import LabelledRows, align, same_rows
+from xgcca.inputs.alignment import LabelledRows, align, in_levels_of, same_rows
 from xgcca.inputs.assembly import Given, select_block
 from xgcca.inputs.covariates import COVARIATES, read_covariates
 from xgcca.inputs.messages import place, some
@@ -137,6 +137,7 @@ class Blocks:
             if any(other not in (Ellipsis, slice(None)) for other in others):
                 raise IndexError("Blocks are indexed by rows only. For columns, use .blocks.")
         if is_pandas(key) and key.dtype == bool and self.index is not None:
+            key = key.set_axis(in_levels_of(self.index, key.index))
             key = key if key.index.equals(self.index) else key.loc[self.index]
         rows = np.atleast_1d(np.arange(len(self))[key if isinstance(key, slice) else to_host(key)])
         result = object.__new__(Blocks)

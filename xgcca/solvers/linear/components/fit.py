@@ -89,7 +89,6 @@ def fit(
 
 def gathered(steps: Iterable[Step], prepared: Prepared, problem: Problem) -> LinearFit:
     """The components with their signs settled. Their scores are those of `prepared`."""
-    xp = namespace(prepared.divisors[0])
     found, optima, taus, ranks, unsigned = zip(*steps, strict=True)
     by_block = list(zip(*found, strict=True))
     scores = [join([part.score for part in own], axis=1) for own in by_block]
@@ -108,20 +107,25 @@ def gathered(steps: Iterable[Step], prepared: Prepared, problem: Problem) -> Lin
                 sign * scores[j],
                 factors,
                 join([tau[j][:, :, 0] for tau in taus], axis=1),
-                xp.stack([part.is_noise for part in own], axis=1),
+                _by_component([part.is_noise for part in own]),
                 ranks[0][j],
             )
         )
     return LinearFit(
         tuple(blocks),
         _score_map(prepared, problem, [block.weights for block in blocks], deflators),
-        xp.stack([optimum.criterion for optimum in optima], axis=1),
-        xp.stack([optimum.converged for optimum in optima], axis=1),
-        xp.stack([optimum.is_alone for optimum in optima], axis=1),
-        xp.stack([optimum.n_agreeing for optimum in optima], axis=1),
+        _by_component([optimum.criterion for optimum in optima]),
+        _by_component([optimum.converged for optimum in optima]),
+        _by_component([optimum.is_alone for optimum in optima]),
+        _by_component([optimum.n_agreeing for optimum in optima]),
         tuple(optimum.n_sweeps for optimum in optima),
         tuple(optimum.history for optimum in optima),
     )
+
+
+def _by_component(parts: list[Array]) -> Array:
+    """(B, H, …). Candidates that differ only in later components share the earlier ones."""
+    return join([part[:, None, ...] for part in parts], axis=1)
 
 
 def _score_map(

@@ -27,7 +27,7 @@ def assert_same_fit(ours, theirs, tolerance=1e-6):
         {"tau": 0.5},
         {"tau": 0.0, "scheme": "horst", "connection": CHAIN},
         {"scheme": "centroid", "connection": "all", "deflation": "weights"},
-        {"scheme": (np.cosh, np.sinh, "even")},
+        {"scheme": (lambda x: x**2 + x**4, lambda x: 2 * x + 4 * x**3, "even")},
         {"superblock": True},
         {"response": 3, "tau": 0.2},
         {"n_nonzero": {2: 2}},

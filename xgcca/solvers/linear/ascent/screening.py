@@ -15,8 +15,7 @@ from xgcca.solvers.linear.data.operators import Operator
 from xgcca.solvers.linear.problem import Problem
 from xgcca_backends import Array, backend_of, eigh, gram, namespace, seeded_normal
 
-# Up to this length of a score the root is exact. Longer ones need few random combinations of
-# columns, unless the columns outnumber the rows.
+# Up to this length of a score the spectrum is exact. Beyond, random probes of the columns give it.
 _EXACT_LENGTH = 1024
 _FEW_PROBES, _MANY_PROBES = 32, 256
 _FEWEST_KEPT, _MOST_KEPT = 32, 512
@@ -88,7 +87,7 @@ def _spectrum(blocks: list[Operator], seed: tuple[int, ...]) -> tuple[Array, Arr
         # The diagonal of a wide block's kernel tells only which rows are large or weigh most.
         values, vectors = eigh(kernel * (1 - backend.eye(length)))
         return values, vectors.mT
-    count = _MANY_PROBES if width > length else _FEW_PROBES
+    count = min(max(width // 4, _FEW_PROBES), _MANY_PROBES)
     if length <= _EXACT_LENGTH or width <= count:
         probes = join([block.matrix().mT / _longest(block) for block in blocks], axis=1)
     else:

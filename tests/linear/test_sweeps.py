@@ -204,5 +204,5 @@ def test_a_long_modes_separable_metric_is_the_dense_one(backend, settings, monke
 
 def test_starts_that_cannot_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr("xgcca_backends.memory.free_memory", lambda _: 1 << 27)
-    with pytest.raises(ValueError, match="n_init=10000 needs.*Lower n_init"):
+    with pytest.raises(ValueError, match=r"n_init=10000 needs.*Lower n_init"):
         xgcca.RGCCA(n_init=10_000).fit(planted(np.random.default_rng(0), 100, (80, 80)))

@@ -21,6 +21,8 @@ from xgcca_backends import Array, to_host
 _SMALL_CELLS = 1 << 17
 # What such a fit goes over often, at most.
 _SMALL_BYTES = 8 * _SMALL_CELLS
+_CACHED_SCORES = 1 << 18
+_SAMPLED_ROWS = 2000
 # The size of a score beside its block's largest, below which it is rounding error.
 _ROUNDING = {"float32": 1e-5, "float64": 1e-9}
 
@@ -81,7 +83,7 @@ def _within_rank(family: Family, attempt: Callable[[list[Any]], Any]) -> tuple[F
 def _scores(
     part: Split, weights: Array, members: int, by_candidate: bool, fits: list[Any]
 ) -> list[Array]:
-    """Per block (C, W, n, H_j), under the row weights (W, n)."""
+    """Per block (C, W, n, H_j), under the row weights (W, n). Rows lie next to each other."""
     data, move = part.training, part.training.backend.asarray
 
     def scores(batch: Any) -> list[Array]:
@@ -89,11 +91,11 @@ def _scores(
 
     if not by_candidate:
         each = [scores(Model(fits[0]).refit_candidates(data, move(own), fits)) for own in weights]
-        return [np.stack(block, axis=1) for block in zip(*each, strict=True)]
+        return [np.stack([own.mT for own in block], axis=1).mT for block in zip(*each, strict=True)]
     runs = split(weights, -(-len(weights) // members))
     each = [scores(Model(fit).refit(data, move(own))) for fit in fits for own in runs]
-    blocks = map(np.concatenate, zip(*each, strict=True))
-    return [block.reshape(len(fits), len(weights), *block.shape[1:]) for block in blocks]
+    blocks = (np.concatenate([own.mT for own in block]) for block in zip(*each, strict=True))
+    return [block.reshape(len(fits), len(weights), *block.shape[1:]).mT for block in blocks]
 
 
 def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int, Any]]:
@@ -103,15 +105,20 @@ def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int,
         for candidate, count in served:
             if (count or max(block.shape[-1] for block in fits.scores)) <= ranks[member]:
                 by_count.setdefault(count, []).append((member, candidate))
+    size = max(_CACHED_SCORES * len(ranks) // sum(block.size for block in fits.scores), 1)
     for count, pairs in by_count.items():
-        members, candidates = map(list, zip(*pairs, strict=True))
-        own = fits._replace(scores=[block[members, :, :, :count] for block in fits.scores])
-        yield from zip(candidates, judge(own, candidates), strict=True)
+        for part in split(pairs, -(-len(pairs) // size)):
+            members, candidates = map(list, zip(*part, strict=True))
+            # A slice copies nothing.
+            which = slice(members[0], members[0] + 1) if len(members) == 1 else members
+            own = fits._replace(scores=[block[which, :, :, :count] for block in fits.scores])
+            yield from zip(candidates, judge(own, candidates), strict=True)
 
 
 def _ranks(fits: FoldFits) -> Array:
     """(C,): how many components come before the first that is only rounding error."""
-    dtype, rows = fits.split.training.dtype, fits.split.folds.training[0] > 0
+    dtype, rows = fits.split.training.dtype, np.flatnonzero(fits.split.folds.training[0])
+    rows = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
     count = max(block.shape[-1] for block in fits.scores)
     spent = np.zeros((len(fits.scores), len(fits.scores[0]), count + 1), bool)
     for own, block in zip(spent, fits.scores if fits.model.is_linear else (), strict=False):

@@ -150,7 +150,7 @@ def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterat
     for _ in range(n_repeats):
         if groups is None and classes is None:
             yield from KFold(n_folds, shuffle=True, random_state=rng).split(rows)
-        elif groups is None and np.bincount(classes + 1).max() >= n_folds:
+        elif groups is None and classes is not None and np.bincount(classes + 1).max() >= n_folds:
             # These are scikit-learn's own folds, so that its tools can give the same numbers.
             with warnings.catch_warnings(action="ignore"):
                 splitter = StratifiedKFold(n_folds, shuffle=True, random_state=rng)

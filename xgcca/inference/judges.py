@@ -53,10 +53,8 @@ class AgreementJudge:
     def __call__(self, fits: FoldFits, candidates: Sequence[int]) -> Sequence[Any]:
         folds, data = fits.split.folds, fits.split.testing
         links = fits.model.links(fits.split.training)
-        scores = [block[:, 0] for block in fits.scores]
-        present = [has if has is None else to_host(has) for has in data.present or ()]
         train, test = (
-            block_correlations(scores, own[0], present) for own in (folds.training, folds.held_out)
+            _correlations(fits.scores, own[0], data) for own in (folds.training, folds.held_out)
         )
         if self.threshold is None:
             return list(agreement(test, train, links))
@@ -64,6 +62,16 @@ class AgreementJudge:
         shares = (~np.isnan(test) * links).sum(axis=(2, 3)) / links.sum()
         each = agreement(test[:, :, None], train[:, :, None], links) - self.threshold
         return list(np.where(shares.any(axis=1), np.nansum(shares * each, axis=1), np.nan))
+
+
+def _correlations(scores: list[Array], weights: Array, data: Dataset) -> Array:
+    """(C, H, J, J), of the folds' own fits. Only the rows with weight are read."""
+    rows = np.flatnonzero(weights)
+    return block_correlations(
+        [block[:, 0].mT.take(rows, axis=-1).mT for block in scores],
+        None if (weights[rows] == 1).all() else weights[rows],
+        [has if has is None else to_host(has)[rows] for has in data.present or ()],
+    )
 
 
 class VarianceJudge:

@@ -123,18 +123,25 @@ def fit_head(
     blocks: Sequence[Array], outcome: Outcome, weights: Array, estimator: Any, shrinks: bool
 ) -> Head:
     """From scores (n, H_j) per block. A row with no outcome, or with no block, is left out."""
-    scores, gaps = np.hstack(blocks), np.isnan(outcome.values)
+    # With each column in one piece, the passes over many rows are several times as fast.
+    scores, gaps = np.concatenate([block.T for block in blocks]).T, np.isnan(outcome.values)
     rows = (weights > 0) & ~gaps.all(axis=1) & ~np.isnan(scores).all(axis=1)
     if rows.sum() < 2:
         raise ValueError(f"A head needs 2 rows with an outcome and a block, not {rows.sum()}.")
-    scores, targets, weights, gaps = scores[rows], outcome.values[rows], weights[rows], gaps[rows]
+    scores, targets, weights, gaps = (
+        own.T.compress(rows, axis=-1).T for own in (scores, outcome.values, weights, gaps)
+    )
     if gaps.any():
         means = weights @ np.nan_to_num(targets) / np.maximum(weights @ ~gaps, _NEVER)
         targets = np.where(gaps, means, targets)
-    columns = targets if outcome.classes is None else targets == np.arange(len(outcome.classes))
+    columns = (
+        targets
+        if outcome.classes is None
+        else (np.arange(len(outcome.classes))[:, None] == targets.T).T
+    )
     # A block's scores share a unit, so that a ridge shrinks its minor components most.
     widths = [*(block.shape[1] for block in blocks), *[1] * columns.shape[1]]
-    values = np.hstack([scores, columns])
+    values = np.concatenate([scores.T, columns.T]).T
     peaks = np.fmax.reduceat(np.fmax.reduce(np.abs(values)), np.cumsum(widths) - widths)
     units = np.where(peaks > 0, peaks, 1.0).repeat(widths)
     head = Head(

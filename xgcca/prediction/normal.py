@@ -24,19 +24,25 @@ def gap_patterns(values: Array) -> Patterns:
 
 def normal_moments(values: Array, shares: Array) -> tuple[Array, Array]:
     """The mean and covariance of `values` (n, k) near unit size, by EM where cells are NaN."""
-    gaps, patterns = np.isnan(values), gap_patterns(values)
+    if not (gaps := np.isnan(values)).any():
+        return _moments(values, shares)
+    patterns = gap_patterns(values)
     filled = np.where(gaps, 0.0, values)
     doubts = [np.diag(gaps[rows[0]] * 0.1) for rows, _, _ in patterns]
     covariance = np.zeros(2 * values.shape[1:])
     for _ in range(_EM_STEPS):
-        mean, previous = shares @ filled, covariance
-        covariance = (filled - mean).T * shares @ (filled - mean)
+        previous, (mean, covariance) = covariance, _moments(filled, shares)
         for (rows, _, _), doubt in zip(patterns, doubts, strict=True):
             covariance += shares[rows].sum() * doubt
-        if not gaps.any() or np.abs(covariance - previous).max() < _EM_TOLERANCE:
+        if np.abs(covariance - previous).max() < _EM_TOLERANCE:
             break
         filled, doubts = expected(values, patterns, mean, covariance)
     return mean, covariance
+
+
+def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
+    centred = values - (mean := shares @ values)
+    return mean, centred.T * shares @ centred
 
 
 def expected(

@@ -168,5 +168,5 @@ def class_codes(data: Dataset) -> Array | None:
 
 def on_host(values: Array, present: Array | None) -> Array:
     """(..., n, H) in float64, with NaN in the rows that are not `present`."""
-    values = to_host(values).astype(np.float64)
+    values = to_host(values).astype(np.float64, copy=False)
     return values if present is None else np.where(to_host(present)[:, None], values, np.nan)

@@ -129,7 +129,8 @@ def _pairs(
     totals = xp.where(totals > 0, totals, 1.0)
     scaled = values if weights is None else values * weights[..., None, None, :]
     means = scaled @ mask.mT / totals
-    variances = (scaled * values) @ mask.mT / totals - means * means
+    squares = (scaled * values) @ mask.mT if is_masked else xp.vecdot(scaled, values)[..., None]
+    variances = squares / totals - means * means
     covariances = scaled @ values.mT / totals - means * means.mT
     varies = (variances > _CONSTANT) & (variances.mT > _CONSTANT)
     scales = xp.sqrt(xp.where(varies, variances * variances.mT, 1.0))

@@ -133,3 +133,12 @@ def test_a_wide_sparse_block_is_never_made_dense():
     model = xgcca.RGCCA(1, scale_block=None).fit(narrow, y)
     left = left_by(model.scores_[0], standard(narrow[0].toarray()))
     assert_allclose(xgcca.residuals(model, narrow).q[0], (left**2).sum(axis=1))
+
+
+def test_tiny_residuals_survive_single_precision():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 2)) @ rng.normal(size=(2, 40)) + 1e-3 * rng.normal(size=(100, 40))
+    double, single = (
+        xgcca.residuals(pca(2).set_params(tol=1e-6).fit([own]), [own]) for own in (x, np.float32(x))
+    )
+    assert_allclose(single.q[0], double.q[0], rtol=0.01)

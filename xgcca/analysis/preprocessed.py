@@ -14,7 +14,7 @@ from xgcca.analysis.scores import ScoredRows
 from xgcca.core.protocol import Model
 from xgcca.inputs import with_indicators
 from xgcca.inputs.sources import count_gaps
-from xgcca_backends import HOST, Array, Source, map_over_rows, sum_over_rows, to_host
+from xgcca_backends import HOST, Array, Source, is_sparse, map_over_rows, sum_over_rows, to_host
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,13 @@ class Preprocessed:
     @property
     def has_gaps(self) -> bool:
         return bool((self.coverage % 1).any())
+
+    @property
+    def rounding(self) -> float:
+        """The share of its variance below which a residual is rounding error."""
+        error = 100 * float(self.operator.epsilon)
+        # A sparse block's squares are subtracted after they are summed, and not before.
+        return error if is_sparse(self.source) else error**2 + 1e-20
 
     def _call(self, method: str, *arrays: Array) -> Any:
         backend = self.operator.backend

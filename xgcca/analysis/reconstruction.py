@@ -151,7 +151,7 @@ class _BlockResiduals:
     def _q(self, left: Preprocessed, rows: ScoredRows) -> Array:
         """A row with gaps is scaled up to the block's width."""
         q = ratio(left.row_squares(), left.coverage, np.nan)
-        rounding = 100 * left.operator.epsilon * self.total_squares / self.counts.sum()
+        rounding = left.rounding * self.total_squares / self.counts.sum()
         return np.where(np.isnan(self.design(rows)).any(axis=1), np.nan, q * (q > rounding))
 
     @cached_property
@@ -199,7 +199,7 @@ class _BlockResiduals:
         """Of the reference's E: unit weights (p, k), and their shares of the block's variance."""
         squares, axes = _leading(self.reference_left, self.counts, self.n_components)
         shares = squares / self.total_squares
-        is_real = shares > 100 * self.block.operator.epsilon
+        is_real = shares > self.block.rounding
         return axes * upright(axes.T).T * is_real, shares * is_real
 
 

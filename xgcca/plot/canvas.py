@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 GREY, INK = "0.6", "0.15"
 MISSING = (0.83, 0.83, 0.83, 1.0)
 POSITIVE, NEGATIVE = "#b2182b", "#2166ac"
-# Both can be told apart with any colour vision: Okabe and Ito's for groups, and Tol's for blocks.
+# For any colour vision: Okabe and Ito's for groups, and after Tol's for blocks.
 _GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
-_BLOCK_COLOURS = ("#332288", "#cc6677", "#999933", "#77bbe0", "#882255", "#44aa99", "#aa4499")
+_BLOCK_COLOURS = ("#6f60b8", "#cc6677", "#999933", "#77bbe0", "#882255", "#44aa99", "#aa4499")
 _LONGEST_TEXT = 36
 _LONGEST_LEGEND = 20
 _MOST_DISTINCT_COLOURS = 30

@@ -302,7 +302,8 @@ def _relief(ax: Any, values: Array, ticks: list[Any], quantity: str) -> None:
     style = {
         "cmap": canvas.matplotlib("pyplot").colormaps["viridis"].with_extremes(bad=canvas.MISSING)
     }
-    if quantity == "weight" or min(finite.max(), -finite.min()) > 0.1 * reach:
+    # Noise takes a spectrum a little below 0, which gives it no second sign to show.
+    if min(finite.max(), -finite.min()) > (0.05 if quantity == "weight" else 0.4) * reach:
         style = {"cmap": canvas.diverging(), "vmin": -reach, "vmax": reach}
     if ax.name == "3d":
         grids = np.meshgrid(*places, indexing="ij")
@@ -310,6 +311,7 @@ def _relief(ax: Any, values: Array, ticks: list[Any], quantity: str) -> None:
         ax.set_zlabel(quantity)
         ax.set_box_aspect(None, zoom=0.88)
         ax.locator_params(nbins=4)
+        ax.xaxis.labelpad = ax.yaxis.labelpad = 10
     else:
         mesh = ax.pcolormesh(*places, values.T, shading="nearest", rasterized=True, **style)
         ax.figure.colorbar(mesh, ax=ax, label=quantity)

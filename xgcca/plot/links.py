@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _USUAL_EDGES, _MOST_EDGES = 100, 3000
-_LAYOUT_STEPS = 300
+_LAYOUT_STEPS, _SPREADING_STEPS = 300, 30
 
 
 def circos(
@@ -221,13 +221,15 @@ class _Graph(NamedTuple):
 
 
 def _layout(ends: Array, count: int) -> Array:
-    """Places (count, 2) whose distances are near the lengths of the shortest paths.
+    """Places (count, 2) whose distances follow the lengths of the shortest paths.
 
-    Stress majorisation (Gansner, Koren and North, 2004), from classical scaling.
+    Stress majorisation (Gansner, Koren and North, 2004), from classical scaling. Then places
+    that are too near are pushed apart.
     """
     graph = sparse.csr_array((np.ones(len(ends)), ends.T), (count, count))
     lengths = sparse.csgraph.shortest_path(graph, directed=False)
-    lengths[np.isinf(lengths)] = lengths[np.isfinite(lengths)].max() + 0.5
+    # The root leaves the crowded parts more room than the long chains.
+    lengths = np.sqrt(np.minimum(lengths, lengths[np.isfinite(lengths)].max() + 1))
     centring = np.eye(count) - 1 / count
     values, vectors = linalg.eigh(-centring @ lengths**2 @ centring / 2)
     places = vectors[:, :-3:-1] * np.sqrt(abs(values[:-3:-1]))
@@ -239,4 +241,9 @@ def _layout(ends: Array, count: int) -> Array:
         apart = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(count)
         pushes = pulls * lengths / apart
         places = inverse @ (pushes.sum(axis=1)[:, None] * places - pushes @ places)
+    least = 0.55 * np.sqrt(np.ptp(places, axis=0).prod() / count)
+    for _ in range(_SPREADING_STEPS):
+        offsets = places[:, None] - places
+        apart = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-12
+        places += (offsets * np.maximum(least / apart - 1, 0)).sum(axis=1) / 4
     return places

@@ -93,7 +93,7 @@ def categories(
     *,
     supplementary: Any = None,
     components: Sequence[int] = (1, 2),
-    top: int = 40,
+    top: int = 25,
     ax: Axes | None = None,
 ) -> Axes:
     """The category map of MCA: categories that the same people choose lie close together.
@@ -110,7 +110,7 @@ def categories(
         Variables outside the fit, for the same rows. Their categories are drawn as open triangles.
     components : pair of int, default=(1, 2)
         Counted from 1.
-    top : int, default=40
+    top : int, default=25
         How many of the categories that contribute most are named, where there is room.
     ax : matplotlib.axes.Axes, optional
 
@@ -138,7 +138,7 @@ def categories(
     named = canvas.to_name(contributions, top)
     extra, extra_labels = _supplementary(model, blocks, supplementary, count)
     extra, style = extra[:, columns], canvas.dots(len(points))
-    ax, sections = canvas.axes(ax, size=(8, 6)), []
+    ax, sections = canvas.axes(ax, size=(9, 7)), []
     canvas.cross(ax)
     if len(titles) <= _MOST_COLOURED_ITEMS:
         tints = canvas.colours(len(titles))

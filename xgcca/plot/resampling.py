@@ -82,7 +82,7 @@ def tuning(search: MultiblockSearch, setting: str | None = None, *, ax: Axes | N
     canvas.legend(ax, list(curves), tints, tuple(legend))
     if is_crowded:
         canvas.note(ax, "lines: the best over the other settings")
-    metric = search.metric_.replace("_", " ")
+    metric = search.metric_.replace("_", " ").replace("r2", "R²")
     ax.set(xlabel=canvas.text(name), ylabel=metric if folds is None else f"held-out {metric}")
     return ax
 

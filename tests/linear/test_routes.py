@@ -134,6 +134,9 @@ AWKWARD = {
     "covariates": (with_covariates, {}, {}),
     "wide": (lambda _: study(60, (150, 90, 6)), {"tau": 0.3}, {}),
     "noise": (lambda _: study(widths=(70, 50), strength=0), {"tau": 0.6}, {}),
+    "huge units": (lambda b: [1e100 * own for own in b], {"scale": False}, {}),
+    "tiny units": (lambda b: [1e-100 * own for own in b], {"scale": False, "tau": 0}, {}),
+    "three of noise": (lambda _: study(150, (60, 40, 30), strength=0), {"tau": 0.3}, {}),
     "low rank": (lambda b: [np.tile(b[0][:, :4], 9), *b[1:]], {}, {}),
 }
 
@@ -203,6 +206,16 @@ def test_candidates_that_share_a_subspace_equal_direct_ones(model, by):
     assert_close(ours, theirs, 1e-5)
 
 
+def test_candidates_in_a_subspace_may_differ_in_a_later_component_only(by):
+    data, rows = RGCCA()._read(study()), np.ones(N)
+    candidates = [RGCCA(2, n_nonzero=[[9, 9, 4], [count, 9, 4]]) for count in (5, 12)]
+    ours, theirs = (
+        by(own, lambda: candidates[0]._refit_candidates(data, rows, candidates).scores(data))
+        for own in ("subspace", "blocks")
+    )
+    assert_close(ours, theirs, 1e-5)
+
+
 @pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-10])
 @pytest.mark.parametrize("strength", [0, 1])
 def test_tol_bounds_the_distance_from_the_closed_form(tol, strength, by):
@@ -212,6 +225,14 @@ def test_tol_bounds_the_distance_from_the_closed_form(tol, strength, by):
     found = by("subspace", lambda: RGCCA(scale=False, scale_block=None, tol=tol).fit(blocks))
     score = found.scores_[0][:, 0] * np.sign(found.scores_[0][:, 0] @ exact)
     assert np.linalg.norm(score - exact) < 3 * tol * np.linalg.norm(exact)
+
+
+def test_a_loose_draw_does_not_depend_on_the_others_in_its_batch(by):
+    model, rng = RGCCA(tol=1e-2), np.random.default_rng(0)
+    data = model._read(list(rng.standard_normal((2, N, 80))))
+    counts = rng.multinomial(N, np.ones(N) / N, size=6) * 1.0
+    few, many = (by("subspace", lambda: model._refit(data, counts[:n])) for n in (2, 6))  # noqa: B023
+    assert_close(few.scores(data), [own[:2] for own in many.scores(data)], 1e-3)
 
 
 def test_a_slow_subspace_gives_way_and_an_unfinished_one_warns(by, capsys):

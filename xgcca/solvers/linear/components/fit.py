@@ -1,6 +1,6 @@
 """A whole fit: its components gathered by block, and the map from new rows to scores."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -67,8 +67,9 @@ def steps_of(
     problem: Problem,
     rows: RowView | None = None,
     report: Report = unreported,
+    warm: Sequence[Sequence[Found]] | None = None,
 ) -> Iterator[Step]:
-    for h, component in enumerate(components(operators, problem, rows), start=1):
+    for h, component in enumerate(components(operators, problem, rows, warm), start=1):
         solvers = [block.solver for block in component.blocks]
         report(f"Component {h}: found in {component.optimum.n_sweeps} sweeps")
         yield Step(

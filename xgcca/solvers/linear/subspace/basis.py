@@ -81,11 +81,13 @@ class Basis:
         gradient = operator.back(probe.scores)
         found = product(gradient, self.directions.mT)
         residual = gradient - product(found, self.directions)
-        inverse = reciprocal(probe.tau + (1 - probe.tau) * operator.deviation[:, None, :] ** 2)
-        error = product(found - inside, self.directions) * xp.sqrt(inverse)
+        # The metric's diagonal makes the columns' units matter no more than they do to the fit.
+        metric = probe.tau + (1 - probe.tau) * operator.deviation[:, None, :] ** 2
+        balance = reciprocal(xp.sqrt(metric))
+        residual, error = residual * balance, product(found - inside, self.directions) * balance
         return (
-            residual * inverse,
-            norm(residual * xp.sqrt(inverse)),
+            residual * (balance / xp.max(balance, axis=2, keepdims=True)),
+            norm(residual),
             2 * (operator.width / self.size) ** 0.5 * norm(error) + 30 * operator.epsilon,
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from xgcca.solvers.core.algebra import dot, join, product, reciprocal, unit
+from xgcca.solvers.core.algebra import TINY, dot, join, product, reciprocal, unit
 from xgcca.solvers.core.batch import move
 from xgcca.solvers.linear.components.deflation import Found, RowView, deflate
 from xgcca.solvers.linear.components.fit import LinearFit, Step, gathered, steps_of
@@ -17,7 +17,7 @@ from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.shrinkage import optimal_tau
 from xgcca.solvers.linear.problem import BlockSpec, Problem
 from xgcca.solvers.linear.subspace.basis import Basis, Probe
-from xgcca.solvers.linear.subspace.growth import Effort, Grown, first_bases, grow
+from xgcca.solvers.linear.subspace.growth import Effort, Grown, Resumption, first_bases, grow
 from xgcca.solvers.linear.subspace.working_set import with_working_sets
 from xgcca_backends import Array, backend_of, read
 
@@ -117,18 +117,31 @@ def _grown(operators: Sequence[Operator], problem: Problem, effort: Effort) -> G
     if sparse:
         bases = with_working_sets(bases, sparse, problem)
     precision = max(effort.tol, *(operator.epsilon for operator in operators))
-    # A user's own scheme may work on only one kind of array.
-    effort = replace(effort, may_move=problem.scheme.degree is not None)
+    effort = replace(
+        effort,
+        may_resume=all(is_plain(spec) for specs in problem.specs for spec in specs),
+        # A user's own scheme may work on only one kind of array.
+        may_move=problem.scheme.degree is not None,
+    )
     return grow(bases, partial(_solve, replace(problem, tol=precision / 100)), effort)
 
 
-def _solve(problem: Problem, operators: tuple[Stored, ...]) -> tuple[list[Step], list[Probe]]:
+def _solve(
+    problem: Problem, operators: tuple[Stored, ...], resumption: Resumption | None
+) -> tuple[list[Step], list[Probe]]:
     backend = operators[0].backend
-    xp = backend.xp
-    steps = list(steps_of(operators, move(problem, backend)))
+    xp, warm = backend.xp, None
+    if resumption is not None:
+        problem = replace(problem, tol=problem.tol * resumption.slack)
+        warm = _warm_starts(resumption.weights, problem)
+    steps = list(steps_of(operators, move(problem, backend), warm=warm))
     by_block = list(zip(*(step.found for step in steps), strict=True))
     scores = xp.stack([join([part.score for part in own], axis=1) for own in by_block], axis=2)
-    slopes = problem.scheme.derivative(scores @ scores.mT)
+    products = scores @ scores.mT
+    if problem.scheme.degree is not None:
+        # Only the direction of a target matters, and the data's units must not overflow it.
+        products = products / (xp.max(products, axis=(2, 3), keepdims=True) + TINY)
+    slopes = problem.scheme.derivative(products)
     targets = (backend.asarray(problem.connection, "float64") * slopes) @ scores
     is_noise = xp.stack(
         [join([part.is_noise[:, None] for part in own], axis=1) for own in by_block], axis=2
@@ -145,6 +158,16 @@ def _solve(problem: Problem, operators: tuple[Stored, ...]) -> tuple[list[Step],
         probe = _deflated(probe * inverse[:, :, j, :], removed, problem, j)
         probes.append(Probe(probe, join([part.weights for part in own], axis=1), tau))
     return steps, _with_superblock(probes) if problem.superblock else probes
+
+
+def _warm_starts(weights: list[Array], problem: Problem) -> list[list[Found]]:
+    """From the weights of each block's probes."""
+    count = len(problem.specs)
+    if problem.superblock:
+        weights = [*weights, join([own[:, count:, :] for own in weights], axis=2)]
+    return [
+        [Found(own[:, h : h + 1, :], None, None, None) for own in weights] for h in range(count)
+    ]
 
 
 def _deflated(probes: Array, scores: Array, problem: Problem, j: int) -> Array:

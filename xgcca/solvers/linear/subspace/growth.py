@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import inf, isfinite, log
-from typing import Generic, NamedTuple, TypeVar
+from math import inf
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from xgcca.solvers.core.algebra import TINY, join, norm, unit
 from xgcca.solvers.linear.costs import Report, is_for_host, start_size, unreported
 from xgcca.solvers.linear.data.operators import Operator, Stored
 from xgcca.solvers.linear.subspace.basis import Basis, Probe
+from xgcca.solvers.linear.subspace.course import Course
 from xgcca.solvers.linear.subspace.reduction import Reduction, Subspace
 from xgcca_backends import HOST, Array, backend_of, read, seeded_normal
 
@@ -16,6 +17,8 @@ Result = TypeVar("Result")
 
 # A basis that is full keeps the solutions of so many rounds, as conjugate gradients would.
 _REMEMBERED = 4
+# Until then each small problem is solved afresh, from all its starts, as the whole one would be.
+_FRESH_ROUNDS = 5
 # The pace of the first rounds says little, so none is judged before this share of the patience.
 _TRIAL = 0.15
 
@@ -34,8 +37,25 @@ class Effort:
     patience: float = inf
     """How many rounds a factorisation would cost."""
     report: Report = unreported
+    may_resume: bool = False
+    """Whether the small solver gains from its last solution."""
     may_move: bool = True
     """Whether the small problem can be solved on another backend than the blocks'."""
+
+
+class Resumption(NamedTuple):
+    """How a small problem may be solved sooner."""
+
+    weights: list[Array]
+    """Each block's last probe's, in the present basis."""
+    slack: float
+    """The multiple of the final tolerance that is enough for now."""
+
+
+Solver: TypeAlias = Callable[
+    [tuple[Stored, ...], Resumption | None], tuple[Result, Sequence[Probe]]
+]
+"""From a small problem's operators to a result and each block's probe."""
 
 
 class Grown(NamedTuple, Generic[Result]):
@@ -80,93 +100,68 @@ def first_bases(
     return list(filter(None, bases))
 
 
-def grow(
-    bases: Sequence[Basis],
-    solve: Callable[[tuple[Stored, ...]], tuple[Result, Sequence[Probe]]],
-    effort: Effort,
-) -> Grown[Result]:
-    """`solve` gets the small problem's operators, and gives a result and each block's probe."""
+def grow(bases: Sequence[Basis], solve: Solver[Result], effort: Effort) -> Grown[Result]:
     subspace, growing = Subspace.of(bases), effort.growing
     backend = backend_of(subspace.products)
-    courses = {j: _Course(bases[j].size, [], []) for j in growing}
+    courses = {j: Course(bases[j].size) for j in growing}
+
+    def reduced(subspace: Subspace) -> Reduction:
+        is_small = effort.may_move and is_for_host(backend, subspace.products.shape)
+        return Reduction.of(subspace, HOST if is_small else backend)
+
+    reduction, slack = reduced(subspace), 1.0
+    result, probes = solve(reduction.operators, None)
     # Two halves take turns. Each then answers the other's latest step, which halves the rounds.
-    turns = [turn for turn in (growing[::2], growing[1::2]) if turn] or [()]
-    settled: dict[int, Array] = {}
-    reduction = None
+    turns = [turn for turn in (growing[::2], growing[1::2]) if turn]
+    unchecked = set(growing)
     for step in range(effort.max_rounds * len(turns)):
-        if reduction is None or reduction.subspace is not subspace:
-            is_small = effort.may_move and is_for_host(backend, subspace.products.shape)
-            reduction = Reduction.of(subspace, HOST if is_small else backend)
-            result, probes = solve(reduction.operators)
-        for j in turns[step % len(turns)]:
-            subspace, settled[j] = _examined(subspace, reduction, j, probes[j], courses[j], effort)
-            courses[j].is_current = subspace is reduction.subspace
-        if subspace is not reduction.subspace:
-            for course in courses.values():
-                course.is_current = False
-        if all(course.is_current for course in courses.values()):
+        n_rounds, turn = divmod(step, len(turns))
+        for j in turns[turn]:
+            subspace = _examined(subspace, reduction, j, probes[j], courses[j], effort.tol)
+        unchecked -= set(turns[turn])
+        is_unchanged = subspace is reduction.subspace
+        if is_unchanged and not unchecked and slack == 1:
             break
-        if (step + 1) % len(turns) == 0:
-            _review(list(courses.values()), step // len(turns) + 1, effort)
-    assert reduction is not None
-    converged = backend.full((1,), True, backend.xp.bool)
-    for own in settled.values():
-        converged = converged & own
-    return Grown(result, reduction, converged, growing)
-
-
-@dataclass
-class _Course:
-    """How one block has fared."""
-
-    n_first: int
-    excesses: list[float]
-    """In each round, the largest residual as a multiple of what is allowed."""
-    solutions: list[Array]
-    is_current: bool = False
-    """It has no residual, and no basis has changed since."""
-
-    def pace(self, n_rounds: int) -> float:
-        """By how much each of the last few rounds has multiplied the residual."""
-        recent = self.excesses[-1 - n_rounds :]
-        return float((recent[-1] / recent[0]) ** (1 / (len(recent) - 1))) if recent[1:] else 0.0
-
-    @property
-    def rounds_left(self) -> float:
-        """At best, for the pace tends to quicken."""
-        pace = min(self.pace(2), self.pace(5))
-        if self.excesses[-1] <= 1 or pace == 0:
-            return 0.0
-        return log(self.excesses[-1]) / -log(pace) if pace < 1 else inf
+        if turn == len(turns) - 1:
+            _review(list(courses.values()), n_rounds + 1, effort)
+        if is_unchanged and slack == 1:
+            continue
+        earlier, reduction, unchecked = reduction, reduced(subspace), set(growing)
+        resumption = None
+        if effort.may_resume and n_rounds >= _FRESH_ROUNDS:
+            slack = 1 if is_unchanged else max(min(c.excess for c in courses.values()) / 10, 1)
+            weights = [reduction.carried(j, own.weights, earlier) for j, own in enumerate(probes)]
+            resumption = Resumption(weights, slack)
+        result, probes = solve(reduction.operators, resumption)
+    settled = zip(*(course.is_settled for course in courses.values()), strict=True)
+    return Grown(result, reduction, backend.asarray(list(map(all, settled)) or [True]), growing)
 
 
 def _examined(
-    subspace: Subspace, reduction: Reduction, j: int, probe: Probe, course: _Course, effort: Effort
-) -> tuple[Subspace, Array]:
-    """The subspace with block j's residuals added, if it has any, and the members with none."""
+    subspace: Subspace, reduction: Reduction, j: int, probe: Probe, course: Course, tol: float
+) -> Subspace:
+    """The subspace with block j's residuals added, if it has any."""
     basis = subspace.bases[j]
-    xp = basis.operator.backend.xp
+    backend = basis.operator.backend
+    xp = backend.xp
     steps, residual, error = basis.corrections(
         probe._replace(scores=reduction.lengthened(probe.scores), tau=reduction.here(probe.tau)),
         reduction.here(reduction.operators[j].back(probe.scores)),
     )
-    n_judged = residual.shape[1] - probe.n_spare
-    course.excesses.append(read(xp.max((residual / (effort.tol + error))[:, :n_judged, :])) + TINY)
-    # The distance left is the sum of all the steps to come.
-    excess = residual / (effort.tol * max(1 - course.pace(5), 0.03) + error)
-    is_settled = xp.all(excess[:, :n_judged, 0] <= 1, axis=1)
-    if read(xp.all(is_settled)):
-        return subspace, is_settled
+    beyond = (residual - error) / (tol + 1e-16)
+    allowed = course.judged(read(xp.max(beyond[:, : beyond.shape[1] - probe.n_spare, 0], axis=1)))
+    if all(course.is_settled):
+        return subspace
 
     def pooled(rows: Array) -> Array:
         """Candidates on the same rows share one basis."""
         is_shared = subspace.products.shape[0] == 1
         return xp.reshape(rows, (1, -1, rows.shape[2])) if is_shared else rows
 
-    steps, n_same = pooled(xp.where(excess > 0.3, steps, 0.0)), basis.size
+    is_wanted = beyond > backend.asarray(allowed, "float64")[:, None, None]
+    steps, n_same = pooled(xp.where(is_wanted, steps, 0.0)), basis.size
     course.solutions = [*course.solutions[1 - _REMEMBERED :], pooled(reduction.here(probe.weights))]
     if basis.is_full(course.n_first, steps.shape[1]):
-        backend = basis.operator.backend
         padded = [
             join([own, backend.zeros((1, own.shape[1], basis.size - own.shape[2]))], axis=2)
             for own in course.solutions
@@ -174,14 +169,12 @@ def _examined(
         basis = basis.compressed(course.n_first, join(padded, axis=1))
         course.solutions, n_same = [], course.n_first
     basis = basis.extended(steps, max(2 * probe.weights.shape[1], 16))
-    return subspace.with_basis(j, basis, n_same), is_settled
+    return subspace.with_basis(j, basis, n_same)
 
 
-def _review(courses: list[_Course], n_rounds: int, effort: Effort) -> None:
-    excess = max(course.excesses[-1] for course in courses)
+def _review(courses: list[Course], n_rounds: int, effort: Effort) -> None:
+    excess = max(course.excess for course in courses)
     effort.report(f"Round {n_rounds}: the residual is {excess:.3g} times the tolerance")
-    if not all(isfinite(course.excesses[-1]) for course in courses):
-        raise TooSlow
     is_tried = n_rounds >= max(_TRIAL * effort.patience, 2)
-    if is_tried and n_rounds + max(c.rounds_left for c in courses) > effort.patience:
+    if is_tried and n_rounds + max(course.rounds_left for course in courses) > effort.patience:
         raise TooSlow

@@ -40,7 +40,7 @@ def leading_scores(operator: Operator, count: int) -> Array:
     return operator.times(vectors.mT)
 
 
-def _solve(count: int, operators: tuple[Stored, ...]) -> tuple[Array, list[Probe]]:
+def _solve(count: int, operators: tuple[Stored, ...], _: object) -> tuple[Array, list[Probe]]:
     (block,) = operators
     xp = block.backend.xp
     weights = leading_eigh(block.covariance(), count)[1].mT

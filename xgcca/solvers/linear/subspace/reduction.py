@@ -98,6 +98,14 @@ class Reduction:
         parts = zip(bases, self.subspace.spans, strict=True)
         return join([basis.lifted(coordinates[:, :, own]) for basis, own in parts], axis=2)
 
+    def carried(self, j: int, coordinates: Array, earlier: Self) -> Array:
+        """Block j's coordinates in an `earlier` basis, as coordinates in this one."""
+        basis = self.subspace.bases[j]
+        if basis is not earlier.subspace.bases[j]:
+            assert basis.directions is not None
+            coordinates = product(earlier.lifted(j, coordinates), basis.directions.mT)
+        return self.operators[j].backend.asarray(coordinates)
+
     def seen_from(self, scores: Array) -> tuple[Array, tuple[Stored, ...]]:
         """Orthonormal axes (B, q, K) of some short scores, and the whole blocks on those axes.
 

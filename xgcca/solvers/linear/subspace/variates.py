@@ -52,6 +52,7 @@ def _solve(
     n_components: int,
     n_spare: int,
     operators: tuple[Stored, ...],
+    _: object,
 ) -> tuple[Variates, list[Probe]]:
     backend = operators[0].backend
     spectra = [spectrum(op, min(tau)) for op, tau in zip(operators, chosen.taus, strict=True)]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -5,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.model_selection import KFold, RepeatedStratifiedKFold, ShuffleSplit, cross_val_score
 from sklearn.svm import SVC
 
@@ -20,6 +23,7 @@ from xgcca import (
 )
 from xgcca.datasets import make_linear
 
+REAL = Path(__file__).parents[3] / "shared" / "reference" / "data"
 DATA = make_linear(72, (40, 12), noise=2.0, n_informative=8)
 BLOCKS, LATENT = Blocks(dict(zip("ab", DATA.blocks.values(), strict=True))), DATA.latent
 CLASSES = np.array(["low", "middle", "top"])[np.digitize(LATENT[:, 0], [-0.7, 0.3])]
@@ -127,3 +131,20 @@ def test_a_search_gives_its_best_settings_and_a_bare_model_is_refused():
     assert_array_equal(result.fold_scores, search.fold_scores_[search.best_index_])
     with pytest.raises(TypeError, match=r"not RGCCA\. Wrap"):
         evaluate(RGCCA(), BLOCKS, CLASSES)
+
+
+@pytest.mark.skipif(not REAL.exists(), reason="the real data sets are not distributed with xgcca")
+def test_the_breast_tumours_are_predicted_as_well_as_by_mixomics_and_pls():
+    def read(part, *names):
+        return {name: pd.read_csv(REAL / f"tcga_{part}_{name}.csv", index_col=0) for name in names}
+
+    blocks, y = read("train", "mrna", "mirna", "protein"), read("train", "subtype")["subtype"]
+    counts = {"mrna": [8, 25], "mirna": [14, 5], "protein": [10, 5]}
+    diablo = MultiblockClassifier(RGCCA.from_method("diablo", n_components=2, n_nonzero=counts))
+    new = read("test", "mrna", "mirna"), read("test", "subtype")["subtype"]
+    assert diablo.fit(blocks, y).score(*new) >= 68 / 70
+    proteins, folds = blocks.pop("protein"), KFold(5, shuffle=True, random_state=1)
+    ours = evaluate(MultiblockRegressor(RGCCA(10)), blocks, proteins, cv=folds).fold_scores
+    joined = np.hstack(list(blocks.values()))
+    theirs = [cross_val_score(PLSRegression(h), joined, proteins, cv=folds).mean() for h in (3, 10)]
+    assert ours.mean() > max(theirs) > 0

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 
 from asv_bench.error_rates import study
@@ -92,3 +93,12 @@ def test_a_classifier_is_refitted_and_a_nominal_column_is_one_variable():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         stability_selection(RGCCA(), BLOCKS, n_resamples=20, random_state=0, **options)
+
+
+@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_array])
+def test_a_sparse_block_is_refitted_as_it_is(container, monkeypatch):
+    model, options = RGCCA(n_nonzero=[4, 3]), {"n_resamples": 4, "random_state": 0}
+    expected = stability_selection(model, BLOCKS, **options).model.weights_[0]
+    monkeypatch.delattr("xgcca.inference.stability.map_rows")
+    found = stability_selection(model, list(map(container, BLOCKS)), **options).model.weights_[0]
+    assert_allclose(found, expected, atol=1e-6)

@@ -18,10 +18,10 @@ from xgcca.inference.draws import Resampler
 from xgcca.inference.study import private_copy, read_data, resample
 from xgcca.inputs import BlockSchema, Dataset, describe, per_block
 from xgcca.inputs.categories import Indicators, n_nominal_levels
-from xgcca.inputs.sources import map_rows
+from xgcca.inputs.sources import map_rows, select_sparse_columns
 from xgcca.prediction.labels import one_column
 from xgcca.prediction.outcome import fit_to, model_of
-from xgcca_backends import Array, namespace, to_host
+from xgcca_backends import Array, Source, is_sparse, namespace, to_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +164,7 @@ def stability_selection(
     with data.backend.activate():
         used = [int(np.count_nonzero(own)) for own in _importances(observed.estimates(data), data)]
     kept = [own or default for own, default in zip(asked, used, strict=True)]
-    limits = [None if _is_sparse(observed, j) else own for j, own in enumerate(kept)]
+    limits = [None if _selects(observed, j) else own for j, own in enumerate(kept)]
     tally = resample(
         observed.estimator, data, resampler, count, schedule, partial(_tally, limits), "draws"
     )
@@ -200,7 +200,7 @@ def _asked_counts(keep: Any, data: Dataset) -> list[int | None]:
     return counts
 
 
-def _is_sparse(model: Model, block: int) -> bool:
+def _selects(model: Model, block: int) -> bool:
     """Whether the fit itself leaves out columns of the block that vary."""
     if (unused := model.unused_columns(block)) is None or not hasattr(model.estimator, "sparsity"):
         return False
@@ -254,12 +254,7 @@ def _refitted(model: Any, observed: Model, data: Dataset, selected: list[Array])
                 f"No variable of {describe(data.schema, block)} reaches the threshold. Lower it, "
                 "or leave the block out."
             )
-    sources = tuple(
-        source
-        if own.all()
-        else map_rows(partial(_blanked, own.reshape(block.shape)), source, block.shape)
-        for source, block, own in zip(data.sources, data.schema.blocks, selected, strict=True)
-    )
+    sources = tuple(map(_only, data.sources, selected))
     result = clone(model)
     inner = model_of(result).estimator
     if hasattr(inner, "sparsity"):
@@ -279,6 +274,16 @@ def _refitted(model: Any, observed: Model, data: Dataset, selected: list[Array])
 def _rank(selected: Array, schema: BlockSchema) -> int:
     """The most components that the selected variables can give."""
     return sum(max(n_nominal_levels(schema, int(k)) - 1, 1) for k in np.flatnonzero(selected))
+
+
+def _only(source: Source, selected: Array) -> Source:
+    """With 0 in the other columns. A sparse block stays sparse."""
+    if selected.all():
+        return source
+    if is_sparse(source):
+        return select_sparse_columns(source, np.where(selected, np.arange(len(selected)), -1))
+    shape = tuple(source.shape[1:])
+    return map_rows(partial(_blanked, selected.reshape(shape)), source, shape)
 
 
 def _blanked(selected: Array, chunk: Array) -> Array:

@@ -1,19 +1,27 @@
-"""One row of the GPU table: python -m asv_bench.gpu.rows ROW BACKEND SCALE.
+"""Rows of the GPU table: python -m asv_bench.gpu.rows SCALE [ROW ...].
 
-It draws its input, waits for a line on standard input, and prints each result as it gets it.
-Inputs are on the device before any timing.
+It draws the inputs, waits for a line on standard input, and prints each result as it gets it.
+Inputs are on the device before any timing, except in the rows for `backend="auto"`.
 """
 
+import signal
 import sys
+import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from sklearn import clone, config_context
-from sklearn.exceptions import ConvergenceWarning
 
 import xgcca
 from asv_bench.benchmarks import workloads
-from asv_bench.targets.harness import Comparison, scaled, table_line, timed
-from xgcca_backends import choose_backend, keep_on_device, synchronize, to_host
+from asv_bench.gpu.cases import CASES, INPUTS, SMOKE_SCALE
+from asv_bench.targets.harness import Comparison, table_line, timed
+from xgcca.solvers.core.moments import column_moments
+from xgcca.solvers.linear.data.raw import RawRows
+from xgcca_backends import choose_backend, gram, keep_on_device, synchronize, to_host
+
+NUMPY_SECONDS, ROW_SECONDS = 12, 90
 
 
 def on_device(call, backend, repeats=2):
@@ -27,63 +35,85 @@ def on_device(call, backend, repeats=2):
     return timed(waited, repeats=repeats, budget=20)
 
 
-def beside_numpy(work, call, blocks, backend, moved):
-    ours, _ = on_device(lambda: call(moved), backend)
-    return Comparison(work, ours, "NumPy", timed(lambda: call(blocks), repeats=1)[0], faster=20)
+def within_seconds(seconds, call):
+    """The call, ended by a TimeoutError at its first step in Python past the limit."""
+
+    def stop(*_):
+        raise TimeoutError(f"stopped after {seconds} s")
+
+    signal.signal(signal.SIGALRM, stop)
+    outer = signal.alarm(seconds)
+    try:
+        return call()
+    finally:
+        signal.alarm(outer)
 
 
-def network_input(scale):
-    train, _ = workloads.nonlinear(scaled(2_000_000, scale), scaled(16, scale, least=3), 32)
-    return [block.astype("float32") for block in train]
+def beside_numpy(case, blocks, moved, backend, scale):
+    repeats = 1 if scale < SMOKE_SCALE else 3
+    ours, figure = on_device(lambda: case.run(moved, scale), backend, repeats)
+    target = {"faster": 20 if case.is_large else None}
+    try:
+        numpy, expected = within_seconds(
+            NUMPY_SECONDS, lambda: timed(lambda: case.run(blocks, scale), repeats=repeats, budget=1)
+        )
+    except TimeoutError:
+        yield Comparison("on the device", ours, "NumPy, stopped", NUMPY_SECONDS, **target)
+        return
+    # Networks follow different paths once their rounding differs.
+    tolerance = 0.02 if isinstance(case.model, xgcca.NGCANO) else 1e-3
+    target["quality"] = f"{figure:.6g} against {expected:.6g}"
+    target["quality_met"] = abs(figure - expected) <= tolerance * abs(expected)
+    yield Comparison("on the device", ours, "NumPy", numpy, **target)
+    if case.tries_auto:
+        sent, auto = (
+            on_device(partial(case.run, blocks, scale, name), backend, repeats)[0]
+            for name in ("cupy", "auto")
+        )
+        faster = "NumPy" if numpy < sent else "CuPy"
+        yield Comparison('backend="auto", host input', auto, faster, min(numpy, sent), within=1.2)
 
 
-def network(blocks, backend, scale):
-    from asv_bench.targets.torch_baseline import OPTIMISERS, best_homogeneity
+def passes(blocks, moved, backend, scale):
+    block = moved[0]
+    n_rows, width = block.shape
+    raw = RawRows(block, backend.zeros((width,)), False, backend, str(block.dtype))
 
-    moved, budget = keep_on_device(blocks, backend), max(5 * scale, 0.2)
-    device = "cuda" if backend.is_gpu else "cpu"
-    best = max(best_homogeneity(blocks, 32, name, budget, device=device) for name in OPTIMISERS)
-    model = xgcca.NGCANO(2, hidden=32, penalty=1e-6, dtype="float32", n_init=1, random_state=0)
-    for max_iter in (20, 40, 80, 160):
-        model.set_params(max_iter=max_iter)
-        ours, _ = on_device(lambda: model.fit(moved), backend)
-        reached = workloads.homogeneity([to_host(s).astype(float) for s in model.scores_])
-        if is_close := 1 - reached <= 1.01 * (1 - best):
-            break
-    work, quality = (
-        f"NGCANO, {max_iter} iterations",
-        f"homogeneity {reached:.4f} against {best:.4f}",
-    )
-    yield Comparison(work, ours, "PyTorch", budget, faster=5, quality=quality, quality_met=is_close)
-    yield Comparison(work, ours, "NumPy", timed(lambda: model.fit(blocks), repeats=1)[0], faster=20)
+    def seconds(call):
+        return on_device(call, backend, 4)[0]
 
-
-def tall_input(scale):
-    return workloads.linear(scaled(2_000_000, scale), [scaled(500, scale**0.5)] * 4)
-
-
-def tall(blocks, backend, scale):
-    moved = keep_on_device(blocks, backend)
-    ours, _ = on_device(lambda: xgcca.RGCCA(3, tau=0.5).fit(moved), backend)
+    # A copy moves twice the bytes that a pass reads, so its time is half the bandwidth's.
+    copy = seconds(block.copy)
+    moments = seconds(lambda: column_moments(block, None, backend, dtype=raw.dtype))
+    yield Comparison("column moments", moments, "a copy", copy, within=1)
+    for count in (1, 32):
+        weights, scores = (backend.full((1, count, size), 1.0) for size in (width, n_rows))
+        left, right = scores[0].astype(block.dtype), weights[0].astype(block.dtype).T
+        for name, ours, plain in [
+            ("scores", partial(raw.times, weights), partial(block.__matmul__, right)),
+            ("gradients", partial(raw.back, scores), partial(left.__matmul__, block)),
+        ]:
+            baseline = ("a copy", copy) if count == 1 else ("a plain product", seconds(plain))
+            work = f"{name} of {count}"
+            yield Comparison(work, seconds(ours), *baseline, within=1 if count == 1 else 2)
     joined = backend.xp.concat(moved, axis=1)
-    gram, _ = on_device(lambda x=joined: x.T @ x, backend)
-    del joined
-    yield Comparison("RGCCA, τ 0.5", ours, "Gram on the device", gram, within=2)
+    plain = seconds(lambda: joined.T @ joined)
+    yield Comparison("Gram matrix", seconds(lambda: gram(joined)), "a plain product", plain)
+    fit = seconds(lambda: xgcca.RGCCA(3, tau=0.5).fit(moved))
+    yield Comparison("RGCCA, τ 0.5", fit, "a plain Gram product", plain, within=2)
 
+
+def beside_cca_zoo(blocks, moved, backend, scale):
     from cca_zoo.linear import MCCA
 
+    ours, _ = on_device(lambda: xgcca.RGCCA(3, tau=0.5).fit(moved), backend)
     with config_context(array_api_dispatch=True):
         theirs, _ = on_device(lambda: MCCA(3, shrinkage=0.5).fit(list(moved)), backend)
     yield Comparison("RGCCA, τ 0.5", ours, "cca-zoo MCCA on the device", theirs, faster=3)
 
 
-def tensor_input(scale):
-    shape = (scaled(500, scale**0.5), scaled(200, scale**0.5))
-    return workloads.multiway(scaled(5000, scale, least=200), [shape] * 4)
-
-
-def tensor(blocks, backend, scale):
-    moved, model = keep_on_device(blocks, backend), xgcca.MGCCA(1, n_init=1, random_state=0)
+def tensor_sweep(blocks, moved, backend, scale):
+    model = xgcca.MGCCA(1, n_init=1, random_state=0)
     # The difference between two fits that are cut short leaves the sweeps alone.
     (short, few), (long, many) = (
         on_device(lambda n=n: clone(model).set_params(max_iter=n, tol=0).fit(moved), backend, 3)
@@ -91,45 +121,68 @@ def tensor(blocks, backend, scale):
     )
     sweep = (long - short) / (to_host(many.n_iter_) - to_host(few.n_iter_)).sum()
     # A sweep reads each block twice; a copy moves as many bytes.
-    copy = sum(on_device(lambda block=block: block.copy(), backend, 3)[0] for block in moved)
-    yield Comparison("MGCCA, one sweep", sweep, "a copy on the device", copy, within=2)
-    yield beside_numpy("MGCCA, τ 1", model.fit, blocks, backend, moved)
+    copy = sum(on_device(block.copy, backend, 3)[0] for block in moved)
+    yield Comparison("MGCCA, one sweep", sweep, "a copy", copy, within=2)
 
 
-def resampling_input(scale):
-    return workloads.linear(200, [scaled(width, scale, least=250) for width in (15_000, 2000, 500)])
+def _torch_device():
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def resampling(blocks, backend, scale):
-    moved, model = keep_on_device(blocks, backend), xgcca.RGCCA(2, tau=0.5)
-    n_permutations, n_resamples = scaled(10_000, scale), scaled(1000, scale)
+def beside_pytorch(blocks, moved, backend, scale):
+    from asv_bench.targets.torch_baseline import OPTIMISERS, best_homogeneity
 
-    def permute(data):
-        return xgcca.permutation_test(model, data, n_permutations=n_permutations, random_state=0)
-
-    def bootstrap(data):
-        return xgcca.bootstrap(model, data, n_resamples=n_resamples, random_state=0)
-
-    yield beside_numpy(f"{n_permutations:,} permutations", permute, blocks, backend, moved)
-    yield beside_numpy(f"{n_resamples:,} bootstrap draws", bootstrap, blocks, backend, moved)
+    budget, device = max(5 * scale, 0.1), _torch_device()
+    best = max(best_homogeneity(blocks, 32, name, budget, device=device) for name in OPTIMISERS)
+    model = xgcca.NGCANO(2, hidden=32, penalty=1e-6, dtype="float32", n_init=1, random_state=0)
+    for max_iter in (20, 40, 80, 160)[: 1 if scale < SMOKE_SCALE else None]:
+        model.set_params(max_iter=max_iter)
+        ours, _ = on_device(lambda: model.fit(moved), backend)
+        reached = workloads.homogeneity([to_host(s).astype(float) for s in model.scores_])
+        if is_close := 1 - reached <= 1.01 * (1 - best):
+            break
+    work, quality = f"NGCANO, {max_iter} iterations", f"{reached:.4f} against {best:.4f}"
+    yield Comparison(work, ours, "PyTorch", budget, faster=5, quality=quality, quality_met=is_close)
 
 
 ROWS = {
-    "network": (network_input, network),
-    "tall": (tall_input, tall),
-    "tensor": (tensor_input, tensor),
-    "resampling": (resampling_input, resampling),
-}
+    "passes": ("big", passes),
+    "passes-float32": ("big-float32", passes),
+    "tensor-sweep": ("images", tensor_sweep),
+    "pytorch": ("net-long", beside_pytorch),
+    "cca-zoo": ("big", beside_cca_zoo),
+} | {name: (case.input, partial(beside_numpy, case)) for name, case in CASES.items()}
 
 
-def main(row, backend_name, scale):
-    draw, measure = ROWS[row]
-    blocks = draw(float(scale))
+def measure(name, blocks, backend, scale):
+    moved = keep_on_device(blocks, backend)
+    for comparison in ROWS[name][1](blocks, moved, backend, scale):
+        print(table_line([name, *comparison.cells()]))
+        if name in CASES and not comparison.quality_met:
+            raise AssertionError(f"CuPy and NumPy disagree: {comparison.quality}")
+
+
+def main(scale, *names):
+    scale, names, failures = float(scale), names or list(ROWS), 0
+    with ThreadPoolExecutor(4) as pool:
+        wanted = list(dict.fromkeys(ROWS[name][0] for name in names))
+        inputs = dict(zip(wanted, pool.map(lambda key: INPUTS[key](scale), wanted), strict=True))
     sys.stdin.readline()
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    for comparison in measure(blocks, choose_backend(backend_name, []), float(scale)):
-        print(table_line([row, *comparison.cells()]))
+    warnings.simplefilter("ignore")
+    backend = choose_backend("cupy", [])
+    for name in names:
+        try:
+            within_seconds(
+                ROW_SECONDS, partial(measure, name, inputs[ROWS[name][0]], backend, scale)
+            )
+        except Exception:
+            failures += 1
+            print(table_line([name, "FAILED: see below", *[""] * 6]))
+            print(f"{name}: {traceback.format_exc(limit=-6)}", file=sys.stderr)
+    return bool(failures)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

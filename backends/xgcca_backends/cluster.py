@@ -104,9 +104,8 @@ def _graph(
         elif is_sparse_matrix(source):
             column = [row_range(source, rows) for rows in slices]
         else:
-            reader = partial(take_rows, source, backend=HOST, keep_sparse=True)
-            layer[key := f"file-{position}-{name}"] = Portable(reader)
-            column = [(_run, key, HOST, rows) for rows in slices]
+            layer[key := f"file-{position}-{name}"] = Portable(source)
+            column = [(_read, key, rows) for rows in slices]
         columns.append(column)
     for index, parts in enumerate(zip(*columns, strict=True)):
         layer[name, index] = (_run, f"pass-{name}", backend, list(parts))
@@ -127,6 +126,10 @@ def _one_row(source: Source) -> Array | None:
     if isinstance(source, da.Array):
         return HOST.zeros((1, *source.shape[1:]), source.dtype)
     return None if source is None else take_rows(source, slice(0, 1), HOST)
+
+
+def _read(file: Portable, rows: slice) -> Array:
+    return take_rows(file.value, rows, HOST, keep_sparse=True)
 
 
 def _run(function: Callable[[Any], Any], backend: Backend, argument: Any) -> Any:

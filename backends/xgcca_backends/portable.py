@@ -9,7 +9,8 @@ import mmap
 import os
 import pickle
 import sys
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -19,16 +20,22 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Portable:
-    """Any object, closures included. It unpickles as that object; calling it calls the object."""
+    """Any object, closures included, in a form that pickles. Calling it calls the object."""
 
     value: Any
+    context: Context = field(default_factory=copy_context)
+    """For calls from other threads, which would not know the current Dask client."""
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.value(*arguments)
+        return self.context.copy().run(self.value, *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(self.value)
-        return pickle.loads, (stream.getvalue(),)
+        return _loaded, (stream.getvalue(),)
+
+
+def _loaded(message: bytes) -> Portable:
+    return Portable(pickle.loads(message))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

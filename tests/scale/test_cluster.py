@@ -120,3 +120,19 @@ def test_resampling_spreads_over_the_workers(client):
         spread = cases.resampled(model, blocks, n_jobs=-1, batch_size=1)
     assert len({task["worker"] for task in stream.data}) == 2
     np.testing.assert_allclose(spread, cases.resampled(model, blocks), atol=1e-6)
+
+
+def test_persisted_blocks_can_be_resampled_in_parallel(client):
+    model, blocks = cases.model("RGCCA", n_components=1), cases.blocks("RGCCA", 80)
+    spread = client.persist([da.from_array(block, chunks=(40, -1)) for block in blocks])
+    np.testing.assert_allclose(
+        cases.resampled(model, spread, n_jobs=2), cases.resampled(model, blocks), atol=1e-6
+    )
+
+
+def test_an_hdf5_block_reaches_the_workers(client, tmp_path):
+    first, second, _ = cases.blocks("RGCCA")
+    with pytest.importorskip("h5py").File(tmp_path / "block.h5", "w") as file:
+        blocks = [da.from_array(first, chunks=(200, -1)), file.create_dataset("x", data=second)]
+        model = cases.model("RGCCA").fit(blocks)
+    cases.assert_same_scores(model.scores_, cases.model("RGCCA").fit([first, second]).scores_)

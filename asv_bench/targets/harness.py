@@ -23,7 +23,7 @@ class Comparison:
     within: float | None = None
     """The target: ours / theirs is at most this."""
     unit: str = "s"
-    """ "s" or "bytes"."""
+    """ "s", "bytes" or "count"."""
     quality: str = ""
     """What both sides reached, in words."""
     quality_met: bool = True
@@ -46,6 +46,8 @@ class Comparison:
         return [self.work, self._amount(self.ours), baseline, ratio, target, verdict, self.quality]
 
     def _amount(self, value):
+        if self.unit == "count":
+            return f"{value:,.0f}" if value >= 10 else f"{value:.3g}"
         if self.unit == "bytes":
             return f"{value / 2**20:.1f} MiB"
         return f"{value:.2f} s" if value >= 1 else f"{1e3 * value:.3g} ms"

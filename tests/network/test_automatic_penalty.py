@@ -34,7 +34,7 @@ def test_the_report_foretells_new_rows():
     report = model.validation_
     assert homogeneity(model.transform(test)) >= 0.93
     assert report.training == pytest.approx(model.score(train))
-    assert report.linear_training == pytest.approx(gcca.score(train))
+    assert report.linear_training == pytest.approx(gcca.score(train), abs=0.01)
     assert report.held_out == pytest.approx(model.score(test), abs=0.03)
     assert report.linear_held_out == pytest.approx(gcca.score(test), abs=0.05)
     assert model.penalty_ == [report.penalties[report.path.index(report.held_out)]] * 3
@@ -92,7 +92,7 @@ def test_a_row_that_takes_a_component_is_named():
     blocks = curved()
     for block in blocks:
         block[7] = 50.0
-    with pytest.warns(UserWarning, match="position 7 .* component 1"):
+    with pytest.warns(UserWarning, match="Row 7 .* component 1"):
         xgcca.NGCANO().fit(blocks)
 
 

@@ -17,11 +17,12 @@ from network_cases import (
 )
 
 import xgcca
-from xgcca.ngcano.preparation import assemble, own_rows, plan_modules
+from xgcca.ngcano.preparation import plan_modules
 from xgcca.solvers.core.integrator import integrate
 from xgcca.solvers.network.jacobians import gauss_newton
 from xgcca.solvers.network.objective import gradients, solve_heads
 from xgcca.solvers.network.samples import Streamed, hold
+from xgcca.solvers.network.training.batches import Batch
 from xgcca_backends import to_host
 
 WEIGHTS = np.random.default_rng(0).integers(0, 4, 150)
@@ -70,10 +71,10 @@ def batch_and_start(case, backend):
     blocks, weights, settings = CASES[case]
     model = xgcca.NGCANO(**{"penalty": 1e-3} | settings)
     data = model._read(on(backend, blocks), sample_weight=weights)
-    settings, rows = model._settings(data), own_rows(data)
+    settings, rows = model._settings(data), data.rows()
     blueprints = plan_modules(data, settings, rows, [model._terms(data)])
-    batch = assemble(data, settings, rows, blueprints, [model._terms(data)])
-    return batch, batch.architecture.start(0, 0, [0])
+    batch = Batch.assemble(rows, blueprints, [model._terms(data)], settings)
+    return batch, batch.start()
 
 
 def test_the_integrator_gives_the_mean_projectors_eigenvectors(backend):

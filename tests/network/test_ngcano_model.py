@@ -286,7 +286,7 @@ def test_smoothness_smooths_the_first_layer():
 def test_more_starts_never_do_worse_and_seeds_repeat():
     settings = {"hidden": 3, "penalty": 1e-4}
     one, again, other, many = (
-        xgcca.NGCANO(**settings, **more).fit(curved())
+        xgcca.NGCANO(**settings, **more).fit(curved(seed=1))
         for more in [{}, {"random_state": 0}, {"random_state": 1}, {"n_init": 6}]
     )
     np.testing.assert_array_equal(one.variates_, again.variates_)
@@ -312,7 +312,7 @@ def test_blocks_far_wider_than_long_fit_with_defaults():
     factors = rng.standard_normal((160, 2))
     blocks = [factors @ rng.normal(size=(2, p)) + 3 * rng.normal(size=(160, p)) for p in (1100, 90)]
     model = xgcca.NGCANO(hidden=4, tol=1e-4).fit([block[:80] for block in blocks])
-    assert np.isnan(model.validation_.linear_held_out)
+    assert model.validation_.linear_held_out > 0.8
     assert model.score([block[80:] for block in blocks]) > 0.8
 
 

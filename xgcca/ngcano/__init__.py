@@ -3,6 +3,6 @@
 from xgcca.ngcano.estimator import NGCANO
 from xgcca.ngcano.networks import ModuleNetwork
 from xgcca.ngcano.penalties import Quadratic, Smoothness, WeightDecay
-from xgcca.ngcano.selection import Validation
+from xgcca.ngcano.validation import Validation
 
 __all__ = ["NGCANO", "ModuleNetwork", "Quadratic", "Smoothness", "Validation", "WeightDecay"]

@@ -1,19 +1,22 @@
 """What the training rows show of each block: how to code it, and its patterns if they are few."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from xgcca.inputs import Dataset, describe, refuse_non_finite
+from xgcca.inputs import BlockSchema, Dataset, describe, refuse_non_finite
 from xgcca.inputs.categories import Indicators
-from xgcca.solvers.core.moments import column_moments
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Scaling, Standardiser, UnusableValues, standardise
 from xgcca.solvers.network.coding import Coding, Lookup, category_codes
 from xgcca.solvers.network.samples import matches
+from xgcca.solvers.network.training.batches import rows_in_play
+from xgcca.solvers.network.training.blueprints import Columns
 from xgcca_backends import (
     HOST,
     Array,
+    backend_of,
     map_over_rows,
     namespace,
     require_memory,
@@ -27,61 +30,39 @@ _GLIMPSE_ROWS, _GLIMPSE_CELLS = 4096, 1 << 20
 _MOST_PATTERNS = 40
 # An ordinal column with more categories rises along this many ramps, between its quantiles.
 _MOST_STEPS = 24
+# A column that leaves its usual value more seldom is scaled as if it did so in this share of rows.
+_LEAST_ACTIVE = 0.25
 
 
-@dataclass(frozen=True)
-class Columns:
-    """One block. Host arrays, apart from the coding; B counts the weightings of the rows."""
-
-    coding: Coding
-    ordinal: tuple[range, ...]
-    """The inputs of each ordinal column: its standardised rank, then its steps."""
-    variables: Array
-    """(B, variables): the input that is each variable, as `with_indicators` lists them."""
-    constant: Array
-    """(B, columns) booleans."""
-    degenerate: Array
-    """(B,) booleans: a column is constant or a category empty."""
-    ranges: Array
-    """(columns, 2)."""
-    patterns: Array | None
-    """(c, columns): the distinct rows, if they are few."""
-
-    def with_ranks(self) -> "Columns":
-        """Ordinal columns as plain ranks, as linear GCCA reads them."""
-        steps = [position for inputs in self.ordinal for position in inputs[1:]]
-        lookups, start = [], len(self.coding.numeric)
-        for lookup in self.coding.lookups:
-            is_ordinal = any(inputs.start == start for inputs in self.ordinal)
-            start += lookup.table.shape[1]
-            lookups.append(replace(lookup, table=lookup.table[:, :1, :]) if is_ordinal else lookup)
-        coding = replace(self.coding, lookups=tuple(lookups))
-        variables = self.variables - np.searchsorted(steps, self.variables)
-        return replace(self, coding=coding, ordinal=(), variables=variables)
-
-
-def study_columns(data: Dataset, block: int, weights: Array | None) -> Columns:
-    """Study a block under each row of `weights` (B, n), which are 0 where it is absent."""
-    backend, source, schema = data.backend, data.sources[block], data.schema.blocks[block]
-    gaps = bool(data.gaps and data.gaps[block])
-    categories = schema.categories or {}
+def study_columns(
+    data: Dataset, rows: WeightedRows, block: int, is_scaled: bool, is_continuous: bool
+) -> Columns:
+    """Study a block under each weighting of the `rows`. A continuous one has no patterns."""
+    backend, schema, weights = data.backend, data.schema.blocks[block], rows.weights_in(block)
+    gaps, categories = bool(data.gaps and data.gaps[block]), schema.categories or {}
     numeric = [column for column in range(schema.shape[0]) if column not in categories]
-    with np.errstate(all="ignore"):
-        moments = column_moments(source, weights, backend, gaps)
-    mean, deviation = to_host(moments.mean), to_host(moments.deviation)
-    if not (np.isfinite(mean).all() and np.isfinite(deviation).all()):
+    try:
+        with np.errstate(all="ignore"):
+            learnt = standardise(rows, block, Scaling(schema.shape, has_gaps=gaps))
+    except UnusableValues:
         refuse_non_finite(data, block)
-        raise ValueError(f"The squares of {describe(data.schema, block)} overflow. Rescale it.")
-    scale = 1 / np.where(deviation > 0, deviation, np.inf)
-    glimpse = _glimpse(source, weights)
-    inputs_of = {column: np.full((len(mean), 1), place) for place, column in enumerate(numeric)}
+        raise ValueError(
+            f"The squares of {describe(data.schema, block)} overflow or underflow. Rescale it."
+        ) from None
+    deviation, scale = to_host(learnt.moments.deviation), to_host(learnt.standardiser.scale)
+    glimpse = _glimpse(data.sources[block], weights)
+    if is_scaled:
+        factors = scale * np.sqrt(_activity(rows, block, glimpse) / _LEAST_ACTIVE)
+    else:
+        factors = _common_scale(deviation, numeric)
+    inputs_of = {column: np.full((len(scale), 1), place) for place, column in enumerate(numeric)}
     lookups, ordinal, start, variables = [], [], len(numeric), Indicators.of(schema)
     degenerate = (deviation == 0).any(axis=1)
     for column, shares in _category_shares(data, block, weights).items():
         if column in schema.ordinal:
             table = _ordinal_table(shares, scale[:, column])
             ordinal.append(range(start, start + table.shape[1]))
-            inputs_of[column] = np.full((len(mean), 1), start)
+            inputs_of[column] = np.full((len(scale), 1), start)
         else:
             place = describe(data.schema, block, column)
             require_memory(32 * shares.size * shares.shape[1], HOST, place, "Merge its categories.")
@@ -93,28 +74,88 @@ def study_columns(data: Dataset, block: int, weights: Array | None) -> Columns:
         lookups.append(Lookup(column, backend.asarray(table)))
         degenerate |= (shares == 0).any(axis=1)
         start += table.shape[1]
-    patterns = None if gaps else _patterns(data, block, glimpse, weights)
-    seen = glimpse if patterns is None else patterns
-    ranges = np.stack([np.fmin.reduce(seen), np.fmax.reduce(seen)], axis=1)
-    for column, labels in categories.items():
-        ranges[column] = 0, len(labels) - 1
-    standard = (backend.asarray(values[:, numeric, None]) for values in (mean, scale))
+    varying = np.pad(
+        deviation[:, numeric] > 0, [(0, 0), (0, start - len(numeric))], constant_values=True
+    )
+    own = learnt.standardiser
+    mean, factors = (
+        backend.asarray(to_host(v)[:, numeric, None]) for v in (own.origin + own.offset, factors)
+    )
+    rest = own.slopes, own.covariate_mean, own.removed_share, backend.asarray(deviation[:, numeric])
     return Columns(
-        Coding(tuple(numeric), next(standard), next(standard), tuple(lookups)),
+        Coding(tuple(numeric), mean, factors, tuple(lookups), None, *rest),
+        gaps,
         tuple(ordinal),
         np.concatenate([inputs_of[column] for column in range(schema.shape[0])], axis=1),
+        varying,
         deviation == 0,
         degenerate,
-        np.where(np.isnan(ranges), mean[0, :, None], ranges),
-        patterns,
+        None if gaps or is_continuous else _patterns(data, block, glimpse, weights),
     )
 
 
-def rows_in_play(weights: Array | None, n_rows: int) -> Any:
-    """The rows that carry weight in some member, as a range or host indices."""
-    if weights is None:
-        return range(n_rows)
-    return np.flatnonzero(to_host(namespace(weights).any(weights > 0, axis=0)))
+def _common_scale(deviation: Array, numeric: list[int]) -> Array:
+    """One factor for all columns, which gives the numeric ones that vary a mean variance of 1."""
+    own = deviation[:, numeric]
+    lengths = np.hypot.reduce(own, axis=1, keepdims=True, initial=0.0)
+    counts = (own > 0).sum(axis=1, keepdims=True)
+    return (deviation > 0) * np.sqrt(counts) / np.where(lengths > 0, lengths, np.inf)
+
+
+def _activity(rows: WeightedRows, block: int, glimpse: Array) -> Array:
+    """(B, columns): the share of rows in which a column leaves its usual value, if that is low."""
+    usual = np.sort(glimpse[:: -(-len(glimpse) // 256)], axis=0)
+    usual = usual[
+        (np.maximum((~np.isnan(usual)).sum(axis=0), 1) - 1) // 2, np.arange(usual.shape[1])
+    ]
+    if not ((glimpse == usual).sum(axis=0) > (~np.isnan(glimpse)).sum(axis=0) / 2).any():
+        return np.full((1, len(usual)), _LEAST_ACTIVE)
+    function = partial(_count_unusual, rows.backend.asarray(usual))
+    sums = sum_over_rows(function, [rows.sources[block], rows.counts_in(block).mT], rows.backend)
+    unusual, observed = map(to_host, sums)
+    return np.minimum(unusual / np.maximum(observed, 1e-300), _LEAST_ACTIVE)
+
+
+def _count_unusual(usual: Array, chunk: Array, weights: Array) -> tuple[Array, ...]:
+    xp = namespace(chunk)
+    chunk = xp.astype(chunk, xp.float64, copy=False)
+    masks = (chunk < usual) | (chunk > usual), ~xp.isnan(chunk)
+    return tuple(weights.mT @ xp.astype(mask, xp.float64) for mask in masks)
+
+
+def standardiser_of(coding: Coding, schema: BlockSchema) -> Standardiser:
+    """Of one fit, over all of a block's columns, with nominal ones as indicators."""
+    if not coding.lookups:
+        return coding.standardiser
+    own, (columns, codes) = coding.standardiser, Indicators.of(schema)
+    origin, offset, scale = np.zeros((3, len(columns)))
+    numeric = np.isin(columns, coding.numeric)
+    origin[numeric], offset[numeric], scale[numeric] = map(
+        to_host, (own.origin, own.offset[0, :], own.scale[0, :])
+    )
+    for lookup in coding.lookups:
+        table, places = to_host(lookup.table)[0], columns == lookup.column
+        if lookup.column not in schema.ordinal:
+            offset[places] = shares = 1 - table[:, codes[places]].max(axis=0) / 2
+            variances = shares * (1 - shares)
+            scale[places] = np.where(variances > 1e-14, variances, np.inf) ** -0.5
+        elif step := table[0, 1] - table[0, 0]:
+            offset[places], scale[places] = -table[0, 0] / step, step
+    put, deviation = backend_of(own.scale).asarray, 1 / np.where(scale > 0, scale, np.inf)
+    if own.deviation is not None:
+        deviation[numeric] = to_host(own.deviation)[0]
+        own = replace(own, deviation=put(deviation[None]))
+    return replace(own, origin=put(origin), offset=put(offset[None]), scale=put(scale[None]))
+
+
+def column_ranges(data: Dataset, block: int, patterns: Array | None = None) -> Array:
+    """(columns, 2): of the `patterns`, or of a glimpse of the rows that carry weight."""
+    if patterns is None:
+        patterns = _glimpse(data.sources[block], data.rows().weights_in(block))
+    ranges = np.nan_to_num(np.stack([np.fmin.reduce(patterns), np.fmax.reduce(patterns)], axis=1))
+    for column, labels in (data.schema.blocks[block].categories or {}).items():
+        ranges[column] = 0, len(labels) - 1
+    return ranges
 
 
 def _glimpse(source: Array, weights: Array | None) -> Array:
@@ -145,7 +186,7 @@ def _count_categories(
     members = [None] if weights is None else xp.unstack(weights, axis=1)
     counts = []
     for column, size in sizes.items():
-        codes = category_codes(xp.astype(chunk[:, column], xp.float64), size)
+        codes = category_codes(chunk[:, column], size)
         counts.append(xp.stack([scatter_add(codes, member, size + 1) for member in members]))
     return tuple(counts)
 
@@ -180,7 +221,8 @@ def _distinct(rows: Array) -> Array:
 def _patterns(data: Dataset, block: int, glimpse: Array, weights: Array | None) -> Array | None:
     """The block's distinct rows, or None if they are many or seldom repeat."""
     most = min(_MOST_PATTERNS, len(glimpse) // 3)
-    if len(np.unique(glimpse[:, 0])) > most:
+    # Equal rows have equal sums, and these are far quicker to count.
+    if len(np.unique(glimpse[:, :: -(-glimpse.shape[1] // 32)].sum(axis=1))) > most:
         return None
     backend, source = data.backend, data.sources[block]
     sources = [source, None if weights is None else weights.mT]

@@ -12,12 +12,17 @@ from xgcca.inputs import Dataset
 from xgcca.inputs.dataset import Missing
 from xgcca.inputs.evaluation import common_rows, with_absent_rows
 from xgcca.ngcano import resampling
-from xgcca.ngcano.networks import ModuleNetwork, evaluate_blocks
-from xgcca.ngcano.penalties import Terms, read_penalty
-from xgcca.ngcano.selection import Validation
-from xgcca.ngcano.settings import Settings, read_settings
-from xgcca.ngcano.solution import NetworkSolution, solve
+from xgcca.ngcano.columns import standardiser_of
+from xgcca.ngcano.networks import ModuleNetwork
+from xgcca.ngcano.penalties import read_penalty
+from xgcca.ngcano.preparation import scores_of
+from xgcca.ngcano.progress import monitored
+from xgcca.ngcano.settings import read_settings
+from xgcca.ngcano.solution import NetworkSolution, pair_weights, solve
+from xgcca.ngcano.validation import Validation
+from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.core.variates import common_variates
+from xgcca.solvers.network.training.batches import Settings, Terms
 from xgcca_backends import Array, backend_of, to_host
 
 
@@ -38,16 +43,23 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
     hidden : "auto", int or tuple of int, per block, default="auto"
         The width of the hidden layer, a tuple of widths for several layers, or () for a linear
         module. "auto" gives a block of few distinct rows one unit fewer than it has of them, and
-        other blocks 8 to 32. With `penalty="auto"` too, the fit is linear GCCA unless the
-        networks clearly beat that on held-out rows.
+        other blocks 8 to 32, or more for many components. With `penalty="auto"` too, the fit is
+        linear GCCA unless the networks clearly beat that on held-out rows. At most 2,048.
     activation : str or tuple of str, per block, default="sigmoid"
         "sigmoid", "tanh", "relu", "softplus" or "linear"; a tuple has one for each layer.
     algorithm : {"accelerated", "I", "II"}, default="accelerated"
         "I" and "II" are the paper's alternating algorithms. All minimise the same loss.
     penalty : "auto", float, term or tuple of these, per block, default="auto"
-        A number is weight decay on all layers, and "auto" chooses it on held-out rows, keeping
-        `groups` together. The terms are `WeightDecay`, `Smoothness` and `Quadratic`; a tuple adds
-        its entries. The penalty is set against the mean, not the sum, of the rows' misfits.
+        A number is weight decay on all layers, and "auto" chooses it, and the length of training,
+        on held-out rows, keeping `groups` together. The terms are `WeightDecay`, `Smoothness` and
+        `Quadratic`; a tuple adds its entries. The penalty is set against the mean, not the sum, of
+        the rows' misfits.
+    scale : bool, per block, default=True
+        Whether columns get unit variance, or less if they hold one value in over three quarters
+        of the rows. Otherwise they keep their relative sizes.
+    n_pcs : "auto", int or None, per block, default="auto"
+        How many principal components of the scaled block its module reads. None is all the
+        columns. With `penalty="auto"`, "auto" reduces a wide block if held-out rows allow it.
     block_weights : float per block, or "robust", optional
         Each block's part in the loss. "robust" lowers that of blocks that fit far worse than most.
     levels : {"numeric", "nominal", "ordinal"} per block, or a dict by column, optional
@@ -67,17 +79,21 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         Stop when the loss falls by less than this part of itself per iteration, over the last ten.
     max_iter : int, default=2000
         The most iterations of one start.
+    max_time : float, optional
+        Seconds, after which the best state so far is finished on all rows and returned.
     n_init : int, default=1
         The number of starts, run as one batch. The lowest loss wins.
     random_state : int or numpy.random.Generator, optional
         Seeds the starts and the held-out rows. None is the seed 0, so fits are reproducible.
+    progress : bool, default=True
+        Show a count of iterations, once a fit has taken ten seconds.
     verbose : bool, default=False
-        Print progress.
+        Print each stage of the fit.
 
     Attributes
     ----------
     variates_ : array of shape (n, n_components)
-        F, in order of falling eigenvalue. Each correlates positively with its strongest input.
+        F, in order of falling eigenvalue. The largest loadings of each are positive.
     scores_ : per block, array of shape (n, n_components)
         O_k, the networks' outputs.
     eigenvalues_ : array of shape (n_components,)
@@ -119,6 +135,8 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         activation: Any = "sigmoid",
         algorithm: str = "accelerated",
         penalty: Any = "auto",
+        scale: Any = True,
+        n_pcs: Any = "auto",
         block_weights: Any = None,
         levels: Any = None,
         min_frequency: float | None = None,
@@ -128,8 +146,10 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         missing: Missing = "raise",
         tol: float = 1e-5,
         max_iter: int = 2000,
+        max_time: float | None = None,
         n_init: int = 1,
         random_state: Any = None,
+        progress: bool = True,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -137,6 +157,8 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         self.activation = activation
         self.algorithm = algorithm
         self.penalty = penalty
+        self.scale = scale
+        self.n_pcs = n_pcs
         self.block_weights = block_weights
         self.levels = levels
         self.min_frequency = min_frequency
@@ -146,8 +168,10 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         self.missing = missing
         self.tol = tol
         self.max_iter = max_iter
+        self.max_time = max_time
         self.n_init = n_init
         self.random_state = random_state
+        self.progress = progress
         self.verbose = verbose
 
     def _settings(self, data: Dataset) -> Settings:
@@ -157,10 +181,20 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
         return read_penalty(self.penalty, data.schema)
 
     def _fit(self, data: Dataset) -> NetworkSolution:
-        return solve(data, self._settings(data), self._terms(data))
+        with monitored(self._settings(data), self.progress, self.verbose) as settings:
+            return solve(data, settings, self._terms(data))
+
+    def _links(self, data: Dataset | None = None) -> Any:
+        if data is not None:
+            return pair_weights(self._settings(data).block_weights)
+        return super()._links() if self._solution.links is None else self._solution.links
+
+    def _standardisers(self) -> list[Standardiser]:
+        codings = (module.coding for module in self._solution.modules)
+        return list(map(standardiser_of, codings, self._schema.blocks))
 
     def _transform(self, data: Dataset) -> list[Array | None]:
-        scores = evaluate_blocks(self._solution.modules, data)
+        scores = scores_of(self._solution.modules, data)
         return [None if block is None else block[0, ...] for block in scores]
 
     def _variates(self, data: Dataset) -> Array:
@@ -250,8 +284,8 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
     def networks_(self) -> Any:
         """Per block, its `ModuleNetwork`."""
         solution = self._solution
-        parts = solution.modules, self._schema.blocks, solution.ranges, solution.patterns
-        return self._per_block(list(map(ModuleNetwork, *parts)))
+        parts = enumerate(zip(solution.modules, solution.ranges, solution.patterns, strict=True))
+        return self._per_block([ModuleNetwork(self._schema, k, *own) for k, own in parts])
 
     @property
     def block_weights_(self) -> Any:
@@ -286,5 +320,5 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
 
     @property
     def converged_(self) -> bool:
-        """Whether the loss settled before `max_iter`."""
+        """Whether training ended by itself, before `max_iter` and `max_time`."""
         return self._solution.converged

@@ -1,128 +1,31 @@
-"""Fitted modules: evaluating them on any rows, and the view of one that users get."""
+"""The view of a fitted module that users get."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from xgcca.inputs import BlockSchema, Dataset
-from xgcca.ngcano.architecture import Architecture
+from xgcca.inputs import Schema
+from xgcca.inputs.categories import Indicators
+from xgcca.ngcano.preparation import is_adjusted
 from xgcca.solvers.core.batch import move
-from xgcca.solvers.network.coding import Coding, encode
-from xgcca.solvers.network.modules import forward, through
-from xgcca.solvers.network.objective import Network
-from xgcca.solvers.network.samples import Layout
+from xgcca.solvers.network.fitted import Module
 from xgcca.solvers.network.transfers import TRANSFERS
-from xgcca_backends import HOST, Array, Backend, Source, backend_of, map_over_rows, to_host
+from xgcca_backends import HOST, Array, to_host
 
 
-@dataclass(frozen=True)
-class Module:
-    """One block's network in B members, in the form that `forward` takes, without padding."""
-
-    coding: Coding
-    layers: tuple[Array, ...]
-    """(B, units + 1, inputs + 1)."""
-    transfers: tuple[str, ...]
-    straight: tuple[Array, ...] | None
-    head: Array
-    """(B, H, h + 1)."""
-
-    def activations(self, chunk: Array, gaps: bool, dtype: str) -> list[Array]:
-        xp = backend_of(chunk).xp
-        coding, precision = self.coding, getattr(xp, dtype)
-        inputs = encode([coding], [chunk], [gaps], coding.n_inputs, precision)[:, 0, ...]
-        layers = [xp.astype(layer, precision, copy=False) for layer in self.layers]
-        return forward(layers, self.transfers, self.straight, inputs)
-
-    def outputs(self, chunk: Array, gaps: bool, dtype: str) -> Array:
-        """(B, H, n). NaN where an input is not finite, which a bounded unit would hide."""
-        xp = backend_of(chunk).xp
-        with np.errstate(all="ignore"):
-            activations = self.activations(chunk, gaps, dtype)
-            outputs = xp.astype(self.head, activations[0].dtype, copy=False) @ activations[-1]
-            return outputs + 0 * xp.sum(activations[0], axis=1, keepdims=True)
-
-    @property
-    def row_bytes(self) -> int:
-        sizes = [self.coding.n_inputs, *(layer.shape[1] for layer in self.layers)]
-        return int(32 * self.head.shape[0] * sum(sizes))
-
-
-def extract_modules(architecture: Architecture, layout: Layout, network: Network) -> list[Module]:
-    """The modules, in the order of the blocks."""
-    backend, modules = layout.backend, {}
-    xp = backend.xp
-
-    def cut(array: Array, axis: int, size: int) -> Array:
-        """Drop the padding, which stands before the constant."""
-        if array.shape[axis] == size + 1:
-            return array
-        kept = backend.asarray([*range(size), array.shape[axis] - 1], "int64")
-        return xp.take(array, kept, axis=axis)
-
-    for group, parameters, heads in zip(
-        layout.groups, network.parameters, network.heads, strict=True
-    ):
-        layers = group.layers(parameters, xp.float64)
-        for place, module in enumerate(range(group.first, group.first + group.n_modules)):
-            sizes = architecture.blueprints[module].sizes
-            modules[architecture.order[module]] = Module(
-                layout.codings[module],
-                tuple(
-                    cut(cut(layer[:, place, ...], 1, sizes[depth + 1]), 2, sizes[depth])
-                    for depth, layer in enumerate(layers)
-                ),
-                group.transfers,
-                group.straight
-                and tuple(
-                    cut(mask[:, place, ...], 1, size)
-                    for mask, size in zip(group.straight, sizes[1:], strict=True)
-                ),
-                cut(heads[:, place, ...], 2, sizes[-1]),
-            )
-    return [_on_columns(modules[block]) for block in range(len(modules))]
-
-
-def _on_columns(module: Module) -> Module:
-    """The module with weights on the block's columns, if they were on a basis of its rows."""
-    if (basis := module.coding.basis) is None:
-        return module
-    first, *later = (*module.layers, module.head)
-    *layers, head = through(first, basis), *later
-    return replace(
-        module, coding=replace(module.coding, basis=None), layers=tuple(layers), head=head
-    )
-
-
-def evaluate(module: Module, source: Source, gaps: bool, backend: Backend, dtype: str) -> Array:
-    """A module's outputs on every row of a source, (B, n, H)."""
-    module = move(module, backend)
-    on_chunk = partial(_outputs_by_row, module, gaps, dtype)
-    (outputs,) = map_over_rows(on_chunk, [source], backend, row_bytes=module.row_bytes)
-    return backend.xp.moveaxis(outputs, 0, 1)
-
-
-def evaluate_blocks(modules: Sequence[Module], data: Dataset) -> list[Array | None]:
-    """Each module's outputs (B, n, H) on its block, or None for a block that was not given."""
-    gaps = data.gaps or (False,) * len(modules)
-    return [
-        None if source is None else evaluate(module, source, has_gaps, data.backend, data.dtype)
-        for module, source, has_gaps in zip(modules, data.sources, gaps, strict=True)
-    ]
-
-
-def _outputs_by_row(module: Module, gaps: bool, dtype: str, chunk: Array) -> tuple[Array]:
-    return (backend_of(chunk).xp.moveaxis(module.outputs(chunk, gaps, dtype), -1, 0),)
+def indicators_of(schema: Schema, block: int) -> Indicators | None:
+    """What `as_inputs` does to the block's columns, if anything."""
+    own = schema.blocks[block]
+    return Indicators.of(own) if own.categories and is_adjusted(schema, block) else None
 
 
 class ModuleNetwork:
     """The fitted network of one block, as found in `NGCANO.networks_`.
 
     It takes and gives NumPy arrays. Inputs are in the block's raw units and column order. A
-    category is given by its position in `categories`, and NaN stands for a column's mean.
+    category is given by its position in `categories`, and NaN stands for a column's mean. Any
+    covariates are held at their means.
 
     Attributes
     ----------
@@ -153,9 +56,10 @@ class ModuleNetwork:
     """
 
     def __init__(
-        self, module: Module, schema: BlockSchema, ranges: Array, patterns: Array | None
+        self, blocks: Schema, block: int, module: Module, ranges: Array, patterns: Array | None
     ) -> None:
-        self._module = move(module, HOST)
+        self._module, schema = move(module, HOST), blocks.blocks[block]
+        self._encoder, self._indicators = self._module.coding.alone(), indicators_of(blocks, block)
         names = schema.coordinates[0] if schema.coordinates else None
         self.columns = tuple(range(schema.shape[0])) if names is None else names
         self.ranges = np.array(to_host(ranges))
@@ -183,10 +87,10 @@ class ModuleNetwork:
             size = self._module.coding.n_inputs
             return np.ones(size), np.zeros(size)
         transfer, straight = TRANSFERS[self.activations[depth]], self._module.straight
-        bent = (
+        curved = (
             np.ones(self.widths[depth], bool) if straight is None else ~straight[depth][0, :-1, 0]
         )
-        return np.where(bent, transfer.gain, 1.0), np.where(bent, transfer.offset, 0.0)
+        return np.where(curved, transfer.gain, 1.0), np.where(curved, transfer.offset, 0.0)
 
     def _checked(self, values: Any) -> Array:
         rows = np.asarray(to_host(values), dtype=float)
@@ -203,7 +107,7 @@ class ModuleNetwork:
                     f"Column {self.columns[column]!r} is categorical: give the positions of its "
                     f"categories, whole numbers from 0 to {len(labels) - 1}."
                 )
-        return rows
+        return rows if self._indicators is None else self._indicators.expand(rows)
 
     def inputs(self, values: Any) -> Array:
         """What the first layer reads: standardised numbers, then the codes of the categories.
@@ -217,7 +121,7 @@ class ModuleNetwork:
         ndarray of shape (n, n_inputs)
         """
         coding_only = replace(self._module, layers=(), transfers=())
-        return coding_only.activations(self._checked(values), True, "float64")[0][0, :-1].T
+        return coding_only.activations(self._encoder, "float64", self._checked(values))[0][0, :-1].T
 
     def hidden(self, values: Any, layer: int = -1) -> Array:
         """The activations of a hidden layer, by default the last.
@@ -235,7 +139,9 @@ class ModuleNetwork:
             raise ValueError(
                 f"The network has {len(self.widths)} hidden layers, and no layer {layer}."
             )
-        stored = self._module.activations(self._checked(values), True, "float64")[1:][layer]
+        stored = self._module.activations(self._encoder, "float64", self._checked(values))[1:][
+            layer
+        ]
         gains, offsets = self._affine(layer)
         return stored[0, :-1].T * gains + offsets
 
@@ -250,4 +156,4 @@ class ModuleNetwork:
         -------
         ndarray of shape (n, n_components)
         """
-        return self._module.outputs(self._checked(values), True, "float64")[0].T
+        return self._module.outputs(self._encoder, "float64", self._checked(values))[0].T

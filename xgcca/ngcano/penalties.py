@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xgcca.inputs import Schema, describe, per_block
+from xgcca.solvers.network.training.batches import Terms
 from xgcca_backends import HOST, Array, require_memory, to_host
 
 
@@ -74,17 +75,6 @@ class Quadratic:
 
     rho: float
     matrix: Any
-
-
-@dataclass(frozen=True)
-class Terms:
-    """The sum of one block's terms."""
-
-    decay: float
-    automatic: bool
-    """Whether weight decay of a strength chosen on held-out rows is added."""
-    form: Array | None
-    """(p, p): Σ ρ L'L."""
 
 
 def read_penalty(penalty: Any, schema: Schema) -> list[Terms]:

@@ -1,135 +1,128 @@
-"""From a dataset and settings to a batch of fits."""
+"""From a dataset and settings to modules and their fits, with the errors that name a block."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from xgcca.inputs import Dataset, describe
-from xgcca.ngcano.architecture import Architecture, Blueprint, default_widths
+from xgcca.inputs import BlockSchema, Dataset, Schema, describe, with_indicators
 from xgcca.ngcano.columns import study_columns
-from xgcca.ngcano.penalties import Terms
-from xgcca.ngcano.settings import Settings
-from xgcca.ngcano.training import LEAST_SHARE, Batch, all_patterns
-from xgcca.solvers.network.coding import Coding, on_row_span
+from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.network.curvature import curvature_size
-from xgcca.solvers.network.samples import Layout, Rows
-from xgcca_backends import Array, require_memory, take_rows, to_host
+from xgcca.solvers.network.fitted import Module
+from xgcca.solvers.network.training.batches import Settings, Terms
+from xgcca.solvers.network.training.blueprints import Blueprint, Columns, default_widths
+from xgcca.solvers.network.training.fitting import Fits, fit_members
+from xgcca.solvers.network.training.reduction import (
+    has_short_span,
+    on_principal_components,
+    on_row_span,
+)
+from xgcca.solvers.network.training.selection import Evidence
+from xgcca_backends import Array, require_memory, to_host
 
-# Up to this many rows, a basis of them is smaller than the search that it saves.
-_MOST_SPANNED_ROWS = 1000
-
-
-def training_rows(data: Dataset, weights: Array | None) -> Rows:
-    """The rows in the order of the blocks, under `weights` (B, n)."""
-    if data.present is None:
-        return Rows(data.sources, weights, None)
-    everywhere = data.backend.full((data.n_rows,), 1.0)
-    present = data.backend.xp.stack([everywhere if held is None else held for held in data.present])
-    return Rows(data.sources, weights, present[None, ...])
-
-
-def own_rows(data: Dataset) -> Rows:
-    """`training_rows` under the dataset's own weights."""
-    return training_rows(data, None if data.weights is None else data.weights[None, :])
+# With this many labels of `within`, they are individuals, which held-out rows must not split.
+_MANY_LABELS = 8
 
 
-def _block_weights(data: Dataset, rows: Rows, block: int) -> Array | None:
-    """The weights (B, n) of a block's rows: 0 where it is absent."""
-    if data.present is None or (held := data.present[block]) is None:
-        return rows.weights
-    return held[None, :] if rows.weights is None else rows.weights * held
+def is_adjusted(schema: Schema, block: int) -> bool:
+    return schema.within or (schema.covariates is not None and schema.blocks[block].adjusted)
+
+
+def as_inputs(data: Dataset) -> Dataset:
+    """The data with numbers in place of the categories of adjusted blocks, which have residuals."""
+    pairs = list(zip(data.schema.blocks, data.sources, strict=True))
+    for block, (schema, source) in enumerate(pairs):
+        if schema.categories and is_adjusted(data.schema, block):
+            alone = with_indicators(replace(data, schema=Schema((schema,)), sources=(source,)))
+            numbers = replace(alone.schema.blocks[0], categories=None, ordinal=())
+            pairs[block] = replace(numbers, adjusted=schema.adjusted), alone.sources[0]
+    blocks: tuple[BlockSchema, ...] = tuple(schema for schema, _ in pairs)
+    sources = tuple(source for _, source in pairs)
+    return replace(data, schema=replace(data.schema, blocks=blocks), sources=sources)
 
 
 def plan_modules(
-    data: Dataset, settings: Settings, rows: Rows, terms: Sequence[Sequence[Terms]]
+    data: Dataset, settings: Settings, rows: WeightedRows, terms: Sequence[Sequence[Terms]]
 ) -> list[Blueprint]:
-    """Study each block, and give it a module."""
+    """Study each block of `as_inputs`, and give it a module."""
     blueprints = []
     for block, widths in enumerate(settings.hidden):
-        weights = _block_weights(data, rows, block)
-        columns = study_columns(data, block, weights)
+        is_continuous = is_adjusted(data.schema, block)
+        columns = study_columns(data, rows, block, settings.scales[block], is_continuous)
         widths = default_widths(columns, settings.n_components) if widths is None else widths
-        if all(member[block].form is None for member in terms):
-            columns = replace(
-                columns, coding=_reduced_if_wide(data, block, columns.coding, weights)
-            )
+        has_form = any(member[block].form is not None for member in terms)
+        columns = _reduced(data, settings, rows, block, columns, has_form)
         blueprints.append(Blueprint(columns, widths, settings.activations[block][: len(widths)]))
     return blueprints
 
 
-def _reduced_if_wide(data: Dataset, block: int, coding: Coding, weights: Array | None) -> Coding:
-    n_rows = data.n_rows
-    if coding.lookups or n_rows > _MOST_SPANNED_ROWS or coding.n_inputs < max(2 * n_rows, 256):
-        return coding
-    size = 32 * coding.mean.shape[0] * coding.n_inputs * n_rows
-    require_memory(size, data.backend, describe(data.schema, block), "Leave out some columns.")
-    rows = take_rows(data.sources[block], slice(0, n_rows), data.backend)
-    return on_row_span(coding, rows, weights, bool(data.gaps and data.gaps[block]))
-
-
-def column_ranges(data: Dataset) -> list[Array]:
-    """(columns, 2) per block."""
-    rows = own_rows(data)
-    blocks = range(len(data.sources))
-    return [study_columns(data, k, _block_weights(data, rows, k)).ranges for k in blocks]
-
-
-def assemble(
+def _reduced(
     data: Dataset,
     settings: Settings,
-    rows: Rows,
+    rows: WeightedRows,
+    block: int,
+    columns: Columns,
+    has_form: bool,
+) -> Columns:
+    count, place = settings.n_pcs[block], describe(data.schema, block)
+    if isinstance(count, int) and count < min(columns.width, data.n_rows):
+        if has_form or columns.coding.lookups:
+            raise ValueError(
+                f"n_pcs={count} for {place} needs numeric columns, and no Smoothness or Quadratic "
+                "penalty, which acts on the columns themselves. Use None for this block."
+            )
+        return on_principal_components(columns, rows, block, count, settings)
+    if has_form:
+        # The form ties the weights of a constant column to its neighbours'.
+        return replace(columns, varying=np.ones_like(columns.varying))
+    if not has_short_span(columns, data.n_rows):
+        return columns
+    size = 32 * rows.n_members * columns.coding.n_inputs * data.n_rows
+    require_memory(size, data.backend, place, "Leave out some columns.")
+    return on_row_span(columns, rows, block)
+
+
+def fit_modules(
+    data: Dataset,
+    settings: Settings,
+    rows: WeightedRows,
     blueprints: Sequence[Blueprint],
     terms: Sequence[Sequence[Terms]],
-) -> Batch:
-    """`terms` lists the penalties by block: once for all members, or once for each."""
-    backend = data.backend
-    n_members = max(len(terms), 1 if rows.weights is None else rows.weights.shape[0])
+) -> tuple[list[Fits], Evidence | None]:
+    """`fit_members`, once it is known to be possible."""
+    n_units = sum(blueprint.sizes[-1] for blueprint in blueprints)
+    if n_units < settings.n_components:
+        raise too_many_components(settings.n_components, f"at most {n_units}")
     require_memory(
-        n_members * settings.n_init * member_bytes(blueprints, settings),
-        backend,
-        f"NGCANO with {sum(b.sizes[-1] for b in blueprints):,} units in its last layers",
-        "Lower hidden or n_init, give wide blocks a hidden layer, or use algorithm='accelerated'.",
+        max(len(terms), rows.n_members) * settings.n_init * member_bytes(blueprints, settings),
+        data.backend,
+        f"NGCANO with {n_units:,} units in its last layers",
+        "Lower hidden or n_init, give wide blocks n_pcs, or use algorithm='accelerated'.",
     )
-    architecture = Architecture(blueprints, backend)
-    order = architecture.order
-    shares = settings.block_weights[order] + LEAST_SHARE * (settings.block_weights[order] == 0)
-    layout = Layout(
-        architecture.groups,
-        tuple(blueprint.columns.coding for blueprint in architecture.blueprints),
-        tuple(bool(data.gaps and data.gaps[block]) for block in order),
-        backend.asarray(shares[None] / shares.sum()),
-        backend,
-        data.dtype if all_patterns(architecture) is None else "float64",
-        data.present is not None,
-    )
-    rows = replace(rows, sources=tuple(rows.sources[block] for block in order))
-    if rows.present is not None:
-        rows = replace(rows, present=backend.xp.take(rows.present, backend.asarray(order), axis=1))
-        rows = rows if layout.is_linear else _without_lone_rows(rows, data)
-    decay = np.array([[member[block].decay for block in order] for member in terms])
-    return Batch(
-        architecture,
-        settings,
-        layout,
-        rows,
-        backend.asarray(np.repeat(decay, n_members // len(terms), axis=0)),
-        architecture.forms([[block.form for block in member] for member in terms]),
+    if rows.present and any(set(own.transfers) - {"linear"} for own in blueprints):
+        _refuse_lone_block(data, rows)
+    groups = data.groups
+    if groups is None and rows.n_labels >= _MANY_LABELS:
+        groups = data.within
+    return fit_members(rows, blueprints, terms, settings, groups)
+
+
+def too_many_components(n_components: int, rank: object) -> ValueError:
+    return ValueError(
+        f"n_components={n_components} exceeds the rank of all modules' activations together, "
+        f"which is {rank}. Lower n_components, widen hidden, or weaken a penalty that has "
+        "switched the modules off."
     )
 
 
-def _without_lone_rows(rows: Rows, data: Dataset) -> Rows:
-    """A row that only one block has says nothing of agreement, and any function would fit it."""
-    xp = data.backend.xp
-    shared = xp.astype(xp.sum(rows.present, axis=1) > 1, xp.float64)
-    weights = shared if rows.weights is None else rows.weights * shared
-    for block, held in enumerate(data.present or ()):
-        if not to_host(xp.any((weights if held is None else weights * held) > 0)):
-            raise ValueError(
-                f"No row of {describe(data.schema, block)} is in another block too, so it cannot "
-                "agree with any. Leave the block out."
-            )
-    return replace(rows, weights=weights)
+def _refuse_lone_block(data: Dataset, rows: WeightedRows) -> None:
+    held = np.array([to_host(rows.counts_in(k)).any(axis=0) for k in range(len(rows.sources))])
+    for block in np.flatnonzero(~(held & (held.sum(axis=0) > 1)).any(axis=1)).tolist():
+        raise ValueError(
+            f"No row of {describe(data.schema, block)} is in another block too, so it cannot "
+            "agree with any. Leave the block out."
+        )
 
 
 def member_bytes(blueprints: Sequence[Blueprint], settings: Settings) -> int:
@@ -141,3 +134,18 @@ def member_bytes(blueprints: Sequence[Blueprint], settings: Settings) -> int:
         if (basis := blueprint.columns.coding.basis) is not None:
             cells += basis.shape[1] * basis.shape[2] // 2
     return 8 * 8 * cells
+
+
+def scores_of(
+    modules: Sequence[Module], data: Dataset, weights: Array | None = None
+) -> list[Array | None]:
+    """Each module's outputs (B, n, H), or None for a block that was not given.
+
+    Labels of `within` are centred under the `weights` (B, n), by default the dataset's own.
+    """
+    rows, gaps = as_inputs(data).rows(weights), data.gaps or (False,) * len(modules)
+    with np.errstate(all="ignore"):
+        return [
+            None if source is None else module.scores(rows, block, gaps[block])
+            for block, (module, source) in enumerate(zip(modules, rows.sources, strict=True))
+        ]

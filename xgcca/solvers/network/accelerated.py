@@ -155,4 +155,4 @@ def accelerate(
         memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
         damping = backend.full((n_members,), _FIRST_DAMPING)
     search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())
-    return descend(_step, problem, search, stop)
+    return descend(_step, problem, search, stop, lambda last: replace(last, inverses=()))

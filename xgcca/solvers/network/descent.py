@@ -52,7 +52,11 @@ class Progress:
 
 
 def descend(
-    step: Callable[[Objective, State, int], State], problem: Objective, state: State, stop: Stop
+    step: Callable[[Objective, State, int], State],
+    problem: Objective,
+    state: State,
+    stop: Stop,
+    result: Callable[[State], State] = lambda whole: whole,
 ) -> tuple[State, Progress]:
     """Step until every member has stopped. A state has a `loss`, (B,)."""
 
@@ -64,7 +68,7 @@ def descend(
         is_spent = len(losses) > stop.budgets[member] or stop.monitor.is_late
         return is_spent or _has_settled(losses, stop.tol)
 
-    method = Method(counted_step, attrgetter("loss"), has_stopped, lambda whole: whole)
+    method = Method(counted_step, attrgetter("loss"), has_stopped, result)
     state, losses = iterate(method, problem, state, problem.layout.backend)
     converged = [_has_settled(own, stop.tol) for own in losses]
     return state, Progress([own[1:] for own in losses], converged)

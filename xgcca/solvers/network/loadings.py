@@ -1,40 +1,56 @@
-"""Correlations between the modules' inputs and the common variates."""
+"""Correlations between the modules' inputs, before any basis, and the common variates."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from xgcca.solvers.network.modules import stack_modules
 from xgcca.solvers.network.objective import Network, Objective, variates, weighted
-from xgcca.solvers.network.samples import Piece, Sums
-from xgcca_backends import Array, inner_products
+from xgcca.solvers.network.samples import Layout, ModuleRows, Piece, Streamed, Sums
+from xgcca_backends import Array, inner_products, namespace
 
 
-def input_loadings(problem: Objective, network: Network) -> list[Array]:
+def input_loadings(problem: Objective, rows: ModuleRows, network: Network) -> list[Array]:
     """(B, p, H) per module, over its own rows. A constant input gets 0."""
-    layout, xp = problem.layout, problem.layout.backend.xp
-    sums = problem.sample.mean(partial(_sums, network), network.loss.shape[0])
+    layout, xp, n_members = problem.layout, problem.layout.backend.xp, network.loss.shape[0]
+    sums = problem.sample.mean(partial(_input_sums, network), n_members)
     products, squares = sums[::2], sums[1::2]
     masses = [xp.where(own[..., -1:, :] > 0, own[..., -1:, :], 1.0) for own in squares]
     # The variates have unit variance under the weights m, whose mean this is.
     held = layout.coverage(stack_modules(masses))
-    loadings = []
+    of_columns: Sums = ()
+    if any(encoder.coding.basis is not None for encoder in layout.encoders):
+        streamed = Streamed(layout, rows, rows.total(layout.backend))
+        of_columns = streamed.mean_of_chunks(partial(_column_sums, layout, network), n_members)
+    reduced, loadings = iter(of_columns), []
     for group, product, square, mass in zip(layout.groups, products, squares, masses, strict=True):
-        for place, coding in enumerate(layout.codings[group.span]):
+        for place, encoder in enumerate(layout.encoders[group.span]):
+            if encoder.coding.basis is None:
+                own = [part[:, place, : encoder.coding.n_inputs, :] for part in (product, square)]
+            else:
+                own = [next(reduced), next(reduced)]
             # Inputs are centred already.
-            covariances = (product / mass)[:, place, : coding.n_inputs, :]
-            variances = (square / mass)[:, place, : coding.n_inputs, :] / held
-            if coding.basis is not None:
-                covariances, variances = coding.basis.mT @ covariances, 1 / held
-            loading = covariances / xp.sqrt(xp.where(variances > 1e-24, variances, xp.inf))
+            covariances, variances = (part / mass[:, place, ...] for part in own)
+            loading = covariances / xp.sqrt(xp.where(variances > 1e-24, variances / held, xp.inf))
             loadings.append(loading / xp.where(xp.abs(loading) > 1, xp.abs(loading), 1.0))
     return loadings
 
 
-def _sums(network: Network, piece: Piece) -> Sums:
-    sums = []
-    for index, (inputs, common) in enumerate(
-        zip(piece.inputs, variates(piece, network), strict=True)
-    ):
-        scaled = weighted(piece, index, inputs)
-        squares = inner_products(scaled[..., None, :], inputs[..., None, :])[..., 0]
-        sums += [inner_products(scaled, common), squares]
+def _sums(scaled: Array, values: Array, common: Array) -> Sequence[Array]:
+    return inner_products(scaled, common), namespace(values).vecdot(scaled, values)[..., None]
+
+
+def _input_sums(network: Network, piece: Piece) -> Sums:
+    pairs = enumerate(zip(piece.inputs, variates(piece, network), strict=True))
+    return tuple(s for i, (x, common) in pairs for s in _sums(weighted(piece, i, x), x, common))
+
+
+def _column_sums(layout: Layout, network: Network, *chunks: Array | None) -> Sums:
+    piece, count = layout.piece(*chunks), len(layout.encoders)
+    weights, sums = layout.backend.xp.unstack(piece.weights_by_module(), axis=1), []
+    common = variates(piece, network)[0][:, 0, ...]
+    for module, encoder in enumerate(layout.encoders):
+        if encoder.coding.basis is not None:
+            values = layout.of_members(encoder.numbers(*chunks[2 + module :: count]))
+            scaled = values * weights[module % len(weights)]
+            sums += _sums(scaled, values, layout.backend.asarray(common, "float64"))
     return tuple(sums)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from xgcca.solvers.core.algebra import join, take_last
 from xgcca.solvers.core.integrator import integrate
 from xgcca.solvers.network.modules import (
     Group,
@@ -191,11 +192,14 @@ def solve_heads(
     return _integrate(problem, parameters, sums, whitenings)[0]
 
 
-def finish(problem: Objective, parameters: Sequence[Array]) -> Integrated:
+def finish(
+    problem: Objective, parameters: Sequence[Array], kept: Array | None = None
+) -> Integrated:
     """Step 2 to full accuracy, and under the stated penalties alone.
 
     Activations are collinear, and their cross-products square that. So a first pass whitens them
     roughly, and a second works in those coordinates.
+    `kept` (B, H) picks other eigenvectors than the first.
     """
     xp = problem.layout.backend.xp
     rough = _whitenings(moments(problem, parameters), problem.ridges, 0.0)
@@ -207,7 +211,7 @@ def finish(problem: Objective, parameters: Sequence[Array]) -> Integrated:
     sums = moments(problem, parameters, bases)
     ridges = [b @ p.head @ b.mT for b, p in zip(bases, problem.penalties, strict=True)]
     whitenings = _whitenings(sums, ridges, _NOISE[problem.layout.dtype])
-    network, eigenvalues = _integrate(problem, parameters, sums, whitenings)
+    network, eigenvalues = _integrate(problem, parameters, sums, whitenings, kept)
     heads = tuple(head @ basis for head, basis in zip(network.heads, bases, strict=True))
     return Integrated(
         Network(network.parameters, heads, network.mixing, network.offsets, network.loss),
@@ -222,13 +226,20 @@ def _integrate(
     parameters: Sequence[Array],
     sums: CrossProducts,
     whitenings: Sequence[Array],
+    kept: Array | None = None,
 ) -> tuple[Network, Array]:
     shapes = [whitening.shape[1:3] for whitening in whitenings]
     gram = block_product(whitenings, block_product(whitenings, sums.joint).mT)
-    result = integrate(gram, problem.unit_shares, problem.n_components)
-    coefficients = unstack_modules(result.coefficients, shapes)
-    heads = [c.mT @ w for c, w in zip(coefficients, whitenings, strict=True)]
-    values = result.eigenvalues
+    count = problem.n_components if kept is None else gram.shape[-1]
+    result = integrate(gram, problem.unit_shares, count)
+    values, coefficients = result.eigenvalues, result.coefficients
+    if kept is not None:
+        values, coefficients = (
+            take_last(values[:, None, :], kept[:, None, :])[:, 0, :],
+            take_last(coefficients, kept[:, None, :]),
+        )
+    parts = zip(unstack_modules(coefficients, shapes), whitenings, strict=True)
+    heads = [part.mT @ whitening for part, whitening in parts]
     return network_of(problem, parameters, heads, values, sums.own, sums.joint.__matmul__), values
 
 
@@ -293,6 +304,15 @@ def variates(piece: Piece, network: Network) -> list[Array]:
         )
     ]
     return piece.common(parts)
+
+
+def outputs(piece: Piece, network: Network) -> Array:
+    """Of all modules, (B, K, H, n), in float64."""
+    xp, pairs = (
+        piece.layout.backend.xp,
+        zip(network.heads, piece.features(network.parameters), strict=True),
+    )
+    return xp.astype(join([piece.cast(head) @ own for head, own in pairs], axis=1), xp.float64)
 
 
 def residuals(

@@ -6,10 +6,11 @@ Each kind sums a function of a `Piece` over its rows. Nothing else in the solver
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Protocol, Self
 
 from xgcca.solvers.core.batch import SHARED
-from xgcca.solvers.network.coding import Coding, encode
+from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.network.coding import Encoder, encode
 from xgcca.solvers.network.modules import (
     Group,
     block_product,
@@ -25,6 +26,7 @@ from xgcca_backends import (
     keep_on_workers,
     namespace,
     sum_over_rows,
+    take_rows,
     working_bytes,
 )
 
@@ -36,20 +38,43 @@ class Layout:
     """All that turns rows of the blocks into inputs. Blocks are in the order of the modules."""
 
     groups: tuple[Group, ...]
-    codings: tuple[Coding, ...]
-    gaps: tuple[bool, ...]
+    encoders: tuple[Encoder, ...] = field(metadata=SHARED)
+    members: Array | None
+    """(B,): each member's place among those of the encoders, unless they have only one."""
     shares: Array
     """ω, (B, K)."""
     backend: Backend
     dtype: str
     has_absent_rows: bool
 
+    def of_members(self, values: Array) -> Array:
+        return (
+            values if self.members is None else self.backend.xp.take(values, self.members, axis=0)
+        )
+
     def inputs(self, chunks: Sequence[Array]) -> tuple[Array, ...]:
-        dtype = getattr(self.backend.xp, self.dtype)
+        """From a chunk of each of the `sources` of `ModuleRows`."""
+        dtype, aligned = getattr(self.backend.xp, self.dtype), chunks[len(self.encoders) :]
         return tuple(
-            encode(self.codings[g.span], chunks[g.span], self.gaps[g.span], g.sizes[0], dtype)
+            self.of_members(
+                encode(self.encoders[g.span], chunks[g.span], aligned[g.span], g.sizes[0], dtype)
+            )
             for g in self.groups
         )
+
+    def piece(self, *chunks: Array) -> "Piece":
+        """From a chunk of each of `ModuleRows.as_sources`."""
+        return Piece(self, self.inputs(chunks[2:]), rows_last(chunks[0]), rows_last(chunks[1]))
+
+    @property
+    def n_columns(self) -> int:
+        """Of all the raw blocks."""
+        return sum(len(own.coding.numeric) + len(own.coding.lookups) for own in self.encoders)
+
+    @property
+    def raw_row_bytes(self) -> int:
+        """What encoding one row takes."""
+        return 8 * self.n_columns * self.encoders[0].coding.n_members
 
     @property
     def is_linear(self) -> bool:
@@ -72,14 +97,30 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Blocks in the order of the modules, with the weights of their rows."""
+class ModuleRows:
+    """`WeightedRows` as passes take them, in the order of the modules."""
 
     sources: tuple[Source, ...] = field(metadata=SHARED)
+    """The blocks, then for each what its encoder needs beside it, or None."""
     weights: Array | None
     """(B, n)."""
     present: Array | None
-    """(B, K, n): m."""
+    """(1, K, n): m."""
+
+    @classmethod
+    def of(
+        cls, rows: WeightedRows, order: Sequence[int], aligned: Sequence[Array], is_linear: bool
+    ) -> Self:
+        sources = (*(rows.sources[block] for block in order), *aligned)
+        if rows.present is None:
+            return cls(sources, rows.weights, None)
+        xp, unweighted = rows.backend.xp, rows._replace(weights=None)
+        present = xp.stack([unweighted.counts_in(block) for block in order], axis=1)
+        if is_linear:
+            return cls(sources, rows.weights, present)
+        # A row that only one block has says nothing of agreement, and any network would fit it.
+        shared = xp.astype(xp.sum(present, axis=1) > 1, xp.float64)
+        return cls(sources, shared if rows.weights is None else rows.weights * shared, present)
 
     @property
     def n_rows(self) -> int:
@@ -148,6 +189,12 @@ class Piece:
             masked = self.present if weights is None else self.present * weights
             by_group = [masked[:, group.span, :] for group in self.layout.groups]
         return [None if w is None else self.cast(w[:, :, None, :]) for w in by_group]
+
+    def weights_by_module(self) -> Array:
+        """(B or 1, K or 1, 1, n), in float64."""
+        weights = self.layout.backend.full((1, 1, 1, self.inputs[0].shape[-1]), 1.0)
+        weights = weights if self.weights is None else self.weights[:, None, None, :]
+        return weights if self.present is None else weights * self.present[:, :, None, :]
 
     def cast(self, array: Array) -> Array:
         return self.layout.backend.xp.astype(array, self.inputs[0].dtype, copy=False)
@@ -279,7 +326,7 @@ class Streamed:
     """Rows that every pass reads again from their sources."""
 
     layout: Layout
-    rows: Rows
+    rows: ModuleRows
     total: Array
 
     @cached_property
@@ -287,27 +334,36 @@ class Streamed:
         return keep_on_workers(self.rows.as_sources())
 
     def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
-        on_chunk = partial(_on_raw_rows, function, self.layout)
-        row_bytes = 3 * self.layout.row_bytes(n_members)
+        return self.mean_of_chunks(partial(_on_raw_rows, function, self.layout), n_members)
+
+    def mean_of_chunks(self, function: Callable[..., Sums], n_members: int) -> Sums:
+        """For a function of the chunks that `Layout.piece` takes."""
+        layout = self.layout
+        row_bytes = max(3 * layout.row_bytes(n_members), 2 * layout.raw_row_bytes)
         sums = sum_over_rows(
-            on_chunk, self._sources, self.layout.backend, row_bytes=row_bytes, min_rows=64
+            function, self._sources, layout.backend, row_bytes=row_bytes, min_rows=64
         )
         return _divided(sums, self.total)
 
 
-def _on_raw_rows(
-    function: Callable[[Piece], Sums], layout: Layout, weights: Array, present: Array, *raw: Array
-) -> Sums:
-    return function(Piece(layout, layout.inputs(raw), rows_last(weights), rows_last(present)))
+def _on_raw_rows(function: Callable[[Piece], Sums], layout: Layout, *chunks: Array) -> Sums:
+    return function(layout.piece(*chunks))
 
 
-def hold(layout: Layout, rows: Rows) -> Held:
-    """Encode rows whose sources are arrays on the backend."""
-    piece = Piece(layout, layout.inputs(rows.sources), rows.weights, rows.present)
-    return Held(piece, rows.total(layout.backend))
+def hold(layout: Layout, rows: ModuleRows) -> Held:
+    """Encode the rows, some at a time, since a block may be far larger than its inputs."""
+    backend, parts = layout.backend, []
+    step = max(8 * working_bytes(backend) // layout.raw_row_bytes, 256)
+    for start in range(0, rows.n_rows, step):
+        span = slice(start, min(start + step, rows.n_rows))
+        chunks = [None if own is None else take_rows(own, span, backend) for own in rows.sources]
+        parts.append(layout.inputs(chunks))
+    joined = (backend.xp.concat(own, axis=-1) for own in zip(*parts, strict=True))
+    inputs = parts[0] if len(parts) == 1 else tuple(joined)
+    return Held(Piece(layout, inputs, rows.weights, rows.present), rows.total(backend))
 
 
-def tabulate(layout: Layout, rows: Rows, patterns: Sequence[Array]) -> Held:
+def tabulate(layout: Layout, rows: ModuleRows, patterns: Sequence[Array]) -> Held:
     """Collapse the rows to counts of `patterns`, (c, columns) per block, which cover them all."""
     backend, xp = layout.backend, layout.backend.xp
     sizes = [max(p.shape[0] for p in patterns[group.span]) for group in layout.groups]
@@ -329,7 +385,9 @@ def tabulate(layout: Layout, rows: Rows, patterns: Sequence[Array]) -> Held:
     ]
     layout = replace(layout, dtype="float64")
     by_group = tuple(part.mT for part in unstack_modules(counts, shapes))
-    table = Table(layout, layout.inputs(padded), None, None, by_group, cross_table)
+    table = Table(
+        layout, layout.inputs([*padded, *[None] * len(padded)]), None, None, by_group, cross_table
+    )
     return Held(table, rows.total(backend))
 
 
@@ -355,7 +413,7 @@ def _count_patterns(
     weights, present = rows_last(weights), rows_last(present)
     n_rows = chunks[0].shape[0]
     parts = []
-    for known, size, chunk in zip(patterns, sizes, chunks, strict=True):
+    for known, size, chunk in zip(patterns, sizes, chunks, strict=False):
         parts += [matches(known, chunk), backend.zeros((size - known.shape[0], n_rows), xp.bool)]
     # float32 counts exactly up to 2²⁴.
     plain = weights is None and present is None and n_rows <= 1 << 24

@@ -1,135 +1,19 @@
-"""Each module's layers and starting weights, and their arrangement into padded groups."""
+"""The arrangement of modules into padded groups, with their starts and penalties."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import ceil, log2
 
 import numpy as np
 
-from xgcca.ngcano.columns import Columns
-from xgcca.solvers.network.modules import Group, through
+from xgcca.solvers.network.modules import Group
 from xgcca.solvers.network.objective import Penalty
+from xgcca.solvers.network.training.blueprints import Blueprint
 from xgcca.solvers.network.transfers import TRANSFERS
-from xgcca_backends import Array, Backend, to_host
+from xgcca_backends import Array, Backend
 
-
-def default_widths(columns: Columns, n_components: int) -> tuple[int, ...]:
-    """Enough units to span a block's few patterns, or a width that suits its inputs."""
-    coding = columns.coding
-    n_bent = len(coding.numeric) + len(coding.lookups) - len(columns.ordinal)
-    if n_bent == 0 or (n_bent == 1 and not coding.numeric):
-        return ()
-    if columns.patterns is None:
-        return (max(4 * n_components, 8 if n_bent == 1 else 16 if n_bent <= 32 else 32),)
-    return (max(len(columns.patterns) - 1, 1),)
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """One module, on the host. A layer lists its bent units, then its straight ones.
-
-    Each ordinal column has a straight unit in every layer, with non-negative weights on the
-    column's steps and no other input. Outputs are therefore monotone in that column.
-    """
-
-    columns: Columns
-    widths: tuple[int, ...]
-    activations: tuple[str, ...]
-
-    @cached_property
-    def _plain_inputs(self) -> list[int]:
-        ordinal = {position for inputs in self.columns.ordinal for position in inputs}
-        return [i for i in range(self.columns.coding.n_inputs) if i not in ordinal]
-
-    @cached_property
-    def _bent(self) -> tuple[int, ...]:
-        if self.widths and self._plain_inputs:
-            return self.widths
-        return (0,) if self.columns.ordinal else ()
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether the outputs are linear in the (quantified) columns."""
-        return not any(self._bent)
-
-    @property
-    def transfers(self) -> tuple[str, ...]:
-        return ("linear",) * len(self._bent) if self.is_linear else self.activations
-
-    @cached_property
-    def _sources(self) -> list[Sequence[int]]:
-        """The inputs of each straight unit of the first layer."""
-        steps: list[Sequence[int]] = [inputs[1:] for inputs in self.columns.ordinal]
-        return [*([i] for i in self._plain_inputs), *steps] if self.is_linear else steps
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        return (self.columns.coding.n_inputs, *(b + len(self._sources) for b in self._bent))
-
-    def straight(self) -> list[Array]:
-        """(units,) booleans per layer."""
-        return [
-            np.arange(size) >= bent for size, bent in zip(self.sizes[1:], self._bent, strict=True)
-        ]
-
-    def gains(self) -> list[Array]:
-        """The gain of each input, then of each layer's units."""
-        pairs = zip(self.straight(), self.transfers, strict=True)
-        return [np.ones(self.sizes[0]), *(np.where(s, 1.0, TRANSFERS[t].gain) for s, t in pairs)]
-
-    def free(self) -> list[Array]:
-        """The connections that exist, (units, inputs + 1) per layer."""
-        masks = [np.zeros((units, inputs + 1)) for inputs, units in pairwise(self.sizes)]
-        for depth, (mask, bent) in enumerate(zip(masks, self._bent, strict=True)):
-            before = self._bent[depth - 1]
-            mask[:bent, [*(range(before) if depth else self._plain_inputs), -1]] = 1
-            for unit, inputs in enumerate(self._sources):
-                mask[bent + unit, [before + unit] if depth else inputs] = 1
-        return masks
-
-    def squared(self) -> list[Array]:
-        masks = self.free()
-        for depth, (mask, bent) in enumerate(zip(masks, self._bent, strict=True)):
-            mask[: len(mask) if depth else bent] = 0
-        return masks
-
-    def decay(self) -> list[Array]:
-        """What one unit of weight decay charges for each stored weight's square."""
-        return [
-            np.pad(np.outer(units, inputs) ** -2.0, [(0, 0), (0, 1)])
-            for inputs, units in pairwise(self.gains())
-        ]
-
-    def start(self, seed: Sequence[int]) -> list[Array]:
-        """(B, units, inputs + 1) per layer: bent units spread over the data, straight ones even."""
-        rng = np.random.default_rng(seed)
-        patterns, basis = self.columns.patterns, self.columns.coding.basis
-        layers: list[Array] = []
-        for mask, bent in zip(self.free(), self._bent, strict=True):
-            spanned = basis is not None and not layers
-            if spanned:
-                mask = np.ones((bent, len(self.columns.coding.numeric) + 1))
-            weights = mask / np.sqrt(np.maximum(mask.sum(axis=1, keepdims=True), 1))
-            directions = rng.standard_normal((mask.shape[1] - 1, bent)).T * mask[:bent, :-1]
-            weights[:bent, :-1] = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-            weights[:bent, -1] = rng.permutation(np.linspace(-1, 1, bent + 2)[1:-1])
-            # Few patterns need steep units, or the activations hardly tell them apart.
-            weights[:bent] *= 0.7 if patterns is None else 1.5
-            layers.append(through(weights[None], to_host(basis).mT) if spanned else weights[None])
-        if patterns is not None and self.sizes[0] == 1 and not self.is_linear:
-            layers[0] = self._between_values(patterns[:, 0], rng)
-        return layers
-
-    def _between_values(self, raw: Array, rng: np.random.Generator) -> Array:
-        """Units that each step between two neighbouring values of the only input."""
-        coding, width = self.columns.coding, self.widths[0]
-        values = (raw - to_host(coding.mean)[:, 0]) * to_host(coding.scale)[:, 0]
-        gap = np.arange(width) * (len(raw) - 1) // width
-        low, span = values[:, gap], np.diff(values, append=values[:, -1:])[:, gap]
-        slope = rng.uniform(1.5, 2.5, width) / np.where(span > 0, span, np.inf)
-        return np.stack([slope, -slope * (low + rng.uniform(0.3, 0.7, width) * span)], axis=-1)
+_MOST_TABLE_SIZE = 1024
 
 
 def _padded(matrices: Sequence[Array], shape: tuple[int, int]) -> Array:
@@ -187,6 +71,24 @@ class Architecture:
         )
         transfers = members[0].transfers
         return Group(first, count, sizes, transfers, free, self.backend.asarray(squared), straight)
+
+    @cached_property
+    def patterns(self) -> list[Array] | None:
+        """Each module's patterns, if the rows are worth collapsing to a table of their counts."""
+        patterns = [blueprint.columns.patterns for blueprint in self.blueprints]
+        sizes = [len(known) for known in patterns if known is not None]
+        worthwhile = len(sizes) == len(patterns) and len(sizes) * max(sizes) <= _MOST_TABLE_SIZE
+        return patterns if worthwhile else None
+
+    def direction(self, index: int, seed: int, members: Sequence[int]) -> Array:
+        """A random vector on the inputs of each module of a group, (B, M, 1, p + 1)."""
+        group = self.groups[index]
+        vectors = [
+            np.pad(own.columns.directions(np.random.default_rng(seed), 1), [(0, 0), (0, 0), (0, 1)])
+            for own in self.blueprints[group.span]
+        ]
+        padded = _padded(vectors, (1, group.sizes[0] + 1))
+        return self.backend.asarray(padded[np.array(members) % len(padded)])
 
     def start(self, seed: int, number: int, members: Sequence[int]) -> tuple[Array, ...]:
         """The parameters of one start. Modules share a seed, so that their order is immaterial."""

@@ -14,7 +14,6 @@ from xgcca.linear import GCCA, MGCCA, RGCCA
 from xgcca.linear.gcca import CarrollSolution
 from xgcca.linear.solution import BlockSolution, LinearSolution
 from xgcca.ngcano import NGCANO, Quadratic, Smoothness, Validation, WeightDecay
-from xgcca.ngcano.networks import Module
 from xgcca.ngcano.solution import NetworkSolution
 from xgcca.prediction import MultiblockClassifier, MultiblockRegressor
 from xgcca.prediction.base import PredictorFit
@@ -23,6 +22,7 @@ from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.network.coding import Coding, Lookup
+from xgcca.solvers.network.fitted import Module
 
 
 class Record(NamedTuple):
@@ -191,6 +191,7 @@ RECORDS = {
         history="[_]",
         converged="flag",
         validation="optional validation",
+        links="optional [J,J]",
     ),
     "module": _record(
         Module,
@@ -207,6 +208,10 @@ RECORDS = {
         scale="[1,x,1]",
         lookups="list lookup",
         basis="optional [1,_,x]",
+        slopes="optional [1,C,x]",
+        covariate_mean="optional [1,C]",
+        removed_share="optional [1,1]",
+        deviation="optional [1,x]",
     ),
     "lookup": _record(Lookup, column="number", table="[1,_,_]"),
     "validation": _record(

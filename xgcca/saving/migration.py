@@ -30,6 +30,8 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "ngcano": {"links": None},
+    "coding": {"deviation": None, "removed_share": None, "covariate_mean": None, "slopes": None},
     "rgcca": {"common_explained": None, "route": ""},
     "search": {"metric": "score"},
     "head": {"seen": None, "n_rows": None},

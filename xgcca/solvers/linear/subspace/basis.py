@@ -25,6 +25,12 @@ class Probe(NamedTuple):
     n_spare: int = 0
     """So many of the last residuals help the others along, and need not vanish."""
 
+    def followed_by(self, other: "Probe", n_spare: int = 0) -> "Probe":
+        scores, weights, tau = (
+            join([a, b], axis=1) for a, b in zip(self[:3], other[:3], strict=True)
+        )
+        return Probe(scores, weights, tau, n_spare)
+
 
 @dataclass(frozen=True)
 class Basis:

@@ -18,6 +18,7 @@ from xgcca.solvers.linear.data.shrinkage import optimal_tau
 from xgcca.solvers.linear.problem import BlockSpec, Problem
 from xgcca.solvers.linear.subspace.basis import Basis, Probe
 from xgcca.solvers.linear.subspace.growth import Effort, Grown, Resumption, first_bases, grow
+from xgcca.solvers.linear.subspace.leading import principal_probe
 from xgcca.solvers.linear.subspace.working_set import with_working_sets
 from xgcca_backends import Array, backend_of, read
 
@@ -123,18 +124,30 @@ def _grown(operators: Sequence[Operator], problem: Problem, effort: Effort) -> G
         # A user's own scheme may work on only one kind of array.
         may_move=problem.scheme.degree is not None,
     )
-    return grow(bases, partial(_solve, replace(problem, tol=precision / 100)), effort)
+    # Which optimum is found depends on the starts, so a single fit refines those too.
+    is_single = all(basis.scores.shape[0] == 1 for basis in bases)
+    led = [j for j in effort.growing if is_single and not is_pair and j not in sparse]
+    return grow(bases, partial(_solve, replace(problem, tol=precision / 100), led), effort)
 
 
 def _solve(
-    problem: Problem, operators: tuple[Stored, ...], resumption: Resumption | None
+    problem: Problem, led: list[int], operators: tuple[Stored, ...], resumption: Resumption | None
 ) -> tuple[list[Step], list[Probe]]:
-    backend = operators[0].backend
-    xp, warm = backend.xp, None
+    """The blocks that are `led` also probe for their leading singular vectors."""
+    backend, warm = operators[0].backend, None
     if resumption is not None:
         problem = replace(problem, tol=problem.tol * resumption.slack)
         warm = _warm_starts(resumption.weights, problem)
     steps = list(steps_of(operators, move(problem, backend), warm=warm))
+    probes, count = _probes(steps, problem), len(steps)
+    for j in led if resumption is None else ():
+        probes[j] = probes[j].followed_by(principal_probe(operators[j], count), count)
+    return steps, probes
+
+
+def _probes(steps: list[Step], problem: Problem) -> list[Probe]:
+    backend = backend_of(steps[0].optimum.scores)
+    xp = backend.xp
     by_block = list(zip(*(step.found for step in steps), strict=True))
     scores = xp.stack([join([part.score for part in own], axis=1) for own in by_block], axis=2)
     products = scores @ scores.mT
@@ -157,14 +170,14 @@ def _solve(
         removed = scores[:, :, -1 if problem.deflates_by_superblock else j, :]
         probe = _deflated(probe * inverse[:, :, j, :], removed, problem, j)
         probes.append(Probe(probe, join([part.weights for part in own], axis=1), tau))
-    return steps, _with_superblock(probes) if problem.superblock else probes
+    return _with_superblock(probes) if problem.superblock else probes
 
 
 def _warm_starts(weights: list[Array], problem: Problem) -> list[list[Found]]:
     """From the weights of each block's probes."""
     count = len(problem.specs)
     if problem.superblock:
-        weights = [*weights, join([own[:, count:, :] for own in weights], axis=2)]
+        weights = [*weights, join([own[:, count : 2 * count, :] for own in weights], axis=2)]
     return [
         [Found(own[:, h : h + 1, :], None, None, None) for own in weights] for h in range(count)
     ]
@@ -186,6 +199,5 @@ def _with_superblock(probes: list[Probe]) -> list[Probe]:
     results, start = [], 0
     for probe in own:
         share = whole.weights[:, :, start : (start := start + probe.weights.shape[2])]
-        pairs = zip(probe[:3], (whole.scores, share, whole.tau), strict=True)
-        results.append(Probe(*(join(list(pair), axis=1) for pair in pairs)))
+        results.append(probe.followed_by(whole._replace(weights=share)))
     return results

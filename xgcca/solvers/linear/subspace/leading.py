@@ -41,10 +41,14 @@ def leading_scores(operator: Operator, count: int) -> Array:
 
 
 def _solve(count: int, operators: tuple[Stored, ...], _: object) -> tuple[Array, list[Probe]]:
-    (block,) = operators
-    xp = block.backend.xp
+    probe = principal_probe(operators[0], count)
+    return operators[0].times(probe.weights), [probe]
+
+
+def principal_probe(block: Stored, count: int) -> Probe:
+    """For the leading singular vectors of a small problem's block."""
     weights = leading_eigh(block.covariance(), count)[1].mT
     scores = block.times(weights)
     lengths = norm(scores)
     inverse = reciprocal(lengths, lengths > 1e-5 * lengths[:, :1, :])
-    return scores, [Probe(unit(scores) * inverse, weights, xp.ones_like(lengths))]
+    return Probe(unit(scores) * inverse, weights, block.backend.xp.ones_like(lengths))

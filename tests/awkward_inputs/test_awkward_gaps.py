@@ -201,3 +201,60 @@ def test_the_kinetic_fluorescence_tensor_fits_and_transforms(halves, rule):
     assert np.isfinite(scores["late"]).all() == (rule != "drop")
     complete = np.isfinite(scores["early"] + scores["late"])[:, 0]
     assert correlation(scores["early"][complete, 0], scores["late"][complete, 0]) > 0.95
+
+
+def related(n, widths, seed=0):
+    rng = np.random.default_rng(seed)
+    factor = rng.normal(size=(n, 1))
+    return [factor * rng.normal(size=p) + rng.normal(size=(n, p)) for p in widths], factor[:, 0]
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean", "mask"])
+def test_partial_fit_refuses_what_later_batches_would_have_changed(missing):
+    (a, b), _ = related(90, (3, 3))
+    sited = [pd.DataFrame(a).assign(site=np.repeat(["n", "s", "w"], 30)), pd.DataFrame(b)]
+    model = xgcca.RGCCA(missing=missing).partial_fit([block[:60] for block in sited])
+    with pytest.raises(ValueError, match="column 'site' that the model has not seen: 'w'"):
+        model.partial_fit([block[60:] for block in sited])
+    if missing != "drop":
+        a[70, 1] = np.nan
+        begun = xgcca.GCCA(missing=missing).partial_fit([a[:60], b[:60]])
+        for model in (begun, xgcca.GCCA(missing=missing)):
+            with pytest.raises(ValueError, match="cannot fill the gaps in block 0"):
+                model.partial_fit([a[60:], b[60:]])
+
+
+@pytest.mark.parametrize("missing", ["mean", "mask"])
+@pytest.mark.parametrize("make", [xgcca.RGCCA, xgcca.GCCA])
+def test_a_column_that_a_fold_never_sees_takes_no_part_there(make, missing):
+    (a, b), _ = related(60, (4, 4))
+    a[2:, 0] = np.nan
+    settings = {"cv": [(np.arange(20, 60), np.arange(20))], "progress": False}
+    scores = [
+        xgcca.tune(make(1, missing=missing), [own, b], {"tau": [0.0]}, **settings).best_score_
+        for own in (a, a[:, 1:])
+    ]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-6)
+
+
+def test_under_drop_a_new_row_with_gaps_is_predicted_from_its_other_cells():
+    (block,), y = related(300, (40,))
+    model = xgcca.MultiblockRegressor(xgcca.RGCCA(missing="drop")).fit([block], y)
+    holed = np.where(np.arange(40) % 2, block, np.nan)
+    slope = np.polyfit(model.predict([block]), model.predict([holed]), 1)[0]
+    assert slope == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean", "mask"])
+def test_cells_that_no_sample_has_take_no_part(missing):
+    rng = np.random.default_rng(0)
+    amount, peak = rng.uniform(0, 3, 80), np.exp(-0.5 * ((np.arange(12) - 7) / 2) ** 2)
+    whole = amount[:, None, None] * np.outer(peak, [1, 2, 3, 2]) + 0.1 * rng.normal(
+        size=(80, 12, 4)
+    )
+    is_band = np.abs(np.arange(12)[:, None] - np.arange(4) - 5) < 1
+    banded = np.where(is_band, np.nan, whole)
+    model = xgcca.MGCCA(missing=missing).fit([banded], amount)
+    assert len(model.scores_[0]) == 80
+    assert_allclose(model.transform([whole])[0], model.scores_[0], atol=1e-10)
+    assert np.isnan(model.impute([banded])[0][:, is_band]).all()

@@ -9,17 +9,18 @@ from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from xgcca import summary
+from xgcca.core.completion import Reconstruction, complete
 from xgcca.core.fitted import Fit as Fit
-from xgcca.core.fitted import HoldsFit, Solution
+from xgcca.core.fitted import Solution
 from xgcca.core.links import link_matrix
+from xgcca.core.output import NamesOutput
 from xgcca.core.overview import report_dominant_row, summarise
 from xgcca.core.preprocessed import preprocessed
 from xgcca.inputs import labelling
-from xgcca.inputs.assembly import Options, read_new, read_training
+from xgcca.inputs.assembly import Options, read_training
 from xgcca.inputs.blocks import Blocks, given, refuse_misordered_outcome
 from xgcca.inputs.categories import Indicators, has_nominal
 from xgcca.inputs.dataset import Dataset, Missing
@@ -29,8 +30,10 @@ from xgcca.inputs.evaluation import (
     evaluate_lazily,
     rows_with_common_score,
 )
-from xgcca.inputs.gaps import repair_new_rows
-from xgcca.inputs.settings import block_names
+from xgcca.inputs.gaps import fill_covariates, repair_new_rows
+from xgcca.inputs.new_rows import read_new
+from xgcca.inputs.restoring import restored
+from xgcca.inputs.sources import count_gaps
 from xgcca.solvers.core.agreement import agreement, block_correlations
 from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.linear.data.operators import Deflatable
@@ -45,7 +48,7 @@ class MultiblockEstimator(
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
     ABC,
-    HoldsFit[Solution],
+    NamesOutput[Solution],
     auto_wrap_output_keys=None,  # type: ignore[call-arg]
 ):
     """A subclass writes `_fit` and `_transform`, and may override the hooks that follow them."""
@@ -73,6 +76,10 @@ class MultiblockEstimator(
     def _standardisers(self) -> list[Standardiser]:
         """Per block, the preprocessing of its columns, with categories as indicators."""
         raise TypeError(f"{type(self).__name__} keeps no preprocessing to apply to other rows.")
+
+    def _latent_scores(self) -> list[Array]:
+        """Per block, the training scores with which `loadings_` are correlations."""
+        return list(self.scores_)
 
     def _links(self, data: Dataset | None = None) -> Any:
         """(J, J): how much each pair of blocks counts in `score`, as fitted or on `data`."""
@@ -167,6 +174,8 @@ class MultiblockEstimator(
     def _evaluate(
         self, method: Callable[[Self, Dataset], RowResults], data: Dataset
     ) -> list[Array | None]:
+        if data.repair.rule == "mask" and data.repair.imputers is None:
+            data = self._with_own_imputers(data)
         # A row's centring within its label needs the rows of other chunks.
         if not is_distributed(data.sources) or data.within is not None:
             return evaluate(partial(method, self), repair_new_rows(data))
@@ -251,6 +260,65 @@ class MultiblockEstimator(
             found = block_correlations(scores, data.weights, data.present and data.present[:count])
         return labelling.plain(found, data.origin)
 
+    def impute(self, blocks: Any) -> Any:
+        """Fill gaps, absent rows and blocks that are left out, from the rest of each row.
+
+        The other blocks predict a row through the model's components, and the cells that it does
+        have correct that prediction. It works under any `missing` rule.
+
+        Parameters
+        ----------
+        blocks : list, dict or Blocks
+            Blocks of shape (n, ...), as for `transform`, with NaN for what is missing.
+
+        Returns
+        -------
+        list, dict or Blocks
+            Every block of the model but `y`, of shape (n, ...), in its own units and container.
+            Observed cells are unchanged, and a categorical gap gets the likeliest category.
+
+        Examples
+        --------
+        >>> import xgcca
+        >>> blocks = xgcca.datasets.make_linear(200, (20, 30)).blocks
+        >>> model = xgcca.RGCCA(2).fit(blocks)
+        >>> model.impute({"block_1": blocks["block_1"][:5]})["block_2"].shape
+        (5, 30)
+        """
+        fit = self._fit_record
+        lenient = replace(fit.repair, rule="mask")
+        data = read_new(
+            given(blocks),
+            self._options(),
+            fit.schema,
+            fit.origin,
+            lenient,
+            self._spare_cells,
+            False,
+        )
+        scores = self._evaluate(type(self)._block_scores, data)[: len(data.sources)]
+        plain, count = self._unlabelled(), len(data.sources) - fit.origin.outcome
+        data = replace(data, covariates=fill_covariates(data).covariates)
+        values = complete(data, scores, plain.scores_, fit.host_weights, plain._models(), count)
+        result = restored(values, data, fit.origin, _opened(blocks))
+        if isinstance(blocks, Blocks):
+            return Blocks(result, blocks.covariates, blocks.within)
+        return result
+
+    def _models(self) -> list[Reconstruction]:
+        """Of an `_unlabelled` estimator."""
+        loadings = self.loadings_
+        parts = zip(self._standardisers(), self._latent_scores(), loadings, strict=False)
+        return [Reconstruction.of(*own, self._fit_record.host_weights) for own in parts]
+
+    def _with_own_imputers(self, data: Dataset) -> Dataset:
+        """Where the `missing` rule learnt none, the components model each block's gaps."""
+        has_gaps = any(count_gaps(source).any() for source in data.sources if source is not None)
+        if not has_gaps or self._standardisers()[0].deviation is None:
+            return data
+        imputers = tuple(model.imputer() for model in self._unlabelled()._models())
+        return replace(data, repair=replace(data.repair, imputers=imputers))
+
     def summary(self) -> summary.Summary:
         """An account of the fit, to print or to display in a notebook.
 
@@ -269,38 +337,6 @@ class MultiblockEstimator(
         shares = [own.removed_share for own in self._standardisers()] if is_adjusted else []
         removed = [None if share is None else to_host(share).item() for share in shares]
         return summarise(type(self).__name__, fit, facts, to_host(self._links()), removed)
-
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Names such as "genes_component_1" for the columns of `transform`, side by side."""
-        scores: list[Array | None] = list(self._solution.scores)
-        if self._origin.outcome:
-            scores[len(self._schema.blocks) - 1] = None
-        return np.array(self._score_names(scores), dtype=object)
-
-    def _score_names(self, scores: Sequence[Array | None]) -> list[str]:
-        return [
-            f"{name}_{component}"
-            for name, block in zip(block_names(self._schema, superblock=True), scores, strict=False)
-            if block is not None
-            for component in labelling.component_names(block.shape[1])
-        ]
-
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """With "pandas" or "polars", make `transform` give all scores as one frame."""
-        if transform not in (None, "default", "pandas", "polars"):
-            raise ValueError(
-                f"transform={transform!r} is unknown. Use 'default', 'pandas' or 'polars'."
-            )
-        if transform is not None:
-            # `clone` carries over the attribute of this name.
-            self._sklearn_output_config = {"transform": transform}
-        return self
-
-    def _output_library(self, boxed: bool) -> str:
-        """scikit-learn's global setting applies only to `Blocks`, which stand for one matrix."""
-        if hasattr(self, "_sklearn_output_config"):
-            return self._sklearn_output_config["transform"]
-        return str(get_config()["transform_output"]) if boxed else "default"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,8 +1,9 @@
 """What a fit leaves behind, and how input and results are matched to it by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -11,7 +12,7 @@ from xgcca.inputs import labelling
 from xgcca.inputs.dataset import Origin, Repair, Schema
 from xgcca.inputs.evaluation import common_rows, with_absent_rows
 from xgcca.solvers.core.agreement import block_correlations
-from xgcca_backends import Array, Backend
+from xgcca_backends import HOST, Array, Backend, to_host
 
 
 class HasScores(Protocol):
@@ -32,6 +33,12 @@ class Fit(Generic[Solution]):
     repair: Repair
     weights: Array | None = None
     present: tuple[Array | None, ...] | None = None
+
+    @property
+    def host_weights(self) -> Array:
+        """(n,), with ones if the fit had none."""
+        n_rows = self.solution.scores[0].shape[0]
+        return np.ones(n_rows) if self.weights is None else to_host(self.weights)
 
     def correlations(self, backend: Backend) -> Array:
         """(H, J, J), between the blocks' training scores."""
@@ -85,6 +92,12 @@ class HoldsFit(Generic[Solution]):
     @property
     def _origin(self) -> Origin:
         return self._fit_record.origin
+
+    def _unlabelled(self) -> Self:
+        """The same model, with results that are lists of NumPy arrays."""
+        plain, kinds = copy(self), (None,) * len(self._schema.blocks)
+        plain._fitted = replace(self._fit_record, origin=Origin(False, kinds, HOST))
+        return plain
 
     def _per_block(self, values: Sequence[Any]) -> Any:
         return labelling.per_block_result(values, self._schema, self._origin)

@@ -13,10 +13,10 @@ from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from xgcca.core.checks import whole_number
 from xgcca.inputs import Dataset, as_classes, refit_imputation
 from xgcca.inputs.alignment import LabelledRows, align
-from xgcca.inputs.assembly import read_new
 from xgcca.inputs.blocks import given
 from xgcca.inputs.dataset import Repair
 from xgcca.inputs.gaps import repair_new_rows, with_partial_rows
+from xgcca.inputs.new_rows import read_new
 from xgcca.prediction.outcome import (
     class_codes,
     held_together,

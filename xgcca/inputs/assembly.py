@@ -1,4 +1,4 @@
-"""The input layer's two entrances: training rows, and new rows for a fitted schema."""
+"""From a call's arguments to a `Dataset`: match the rows, learn the schema, apply the rule."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -9,29 +9,26 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xgcca.inputs.alignment import SPLIT_BY_BLOCK, Join, LabelledRows, align
+from xgcca.inputs.alignment import Join, LabelledRows, align
 from xgcca.inputs.block import Block
 from xgcca.inputs.categories import encode, learn_categories, refuse_serial_numbers
-from xgcca.inputs.columns import order_columns, order_modes
 from xgcca.inputs.covariates import (
-    adjusted_for,
     design_matrix,
     refuse_exhausted_rows,
-    unseen_categories,
     with_covariates,
 )
-from xgcca.inputs.dataset import Dataset, Missing, Origin, Repair, Schema
-from xgcca.inputs.gaps import learn_repair, refuse_empty_columns
-from xgcca.inputs.messages import place, some, warn
+from xgcca.inputs.dataset import Dataset, Missing, Origin, Schema
+from xgcca.inputs.gaps import blanked, learn_repair, refuse_empty_columns, unobserved_cells
+from xgcca.inputs.messages import place, some
 from xgcca.inputs.pooling import least_weight, pool_rare
 from xgcca.inputs.reading import read_block, unpack
-from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block, refuse_unknown_blocks
+from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block
 from xgcca.inputs.sources import count_gaps, float_type, observed_means, select_rows
 from xgcca.inputs.vectors import read_groups, read_outcome, read_weights
 from xgcca_backends import HOST, Array, Backend, backend_of, choose_backend
 
 RESPONSE = "response"
-_JOINS: dict[str, Join] = {
+JOINS: dict[str, Join] = {
     "raise": "exact",
     "mean": "exact",
     "drop": "intersection",
@@ -69,7 +66,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class _Table:
+class MatchedRows:
     """Blocks, and what comes beside them, with rows that correspond."""
 
     blocks: dict[Any, Block]
@@ -92,14 +89,18 @@ class _Table:
 def read_training(given: Given, options: Options) -> Dataset:
     """Match the rows, learn the categories and apply the `missing` rule."""
     rule = options.missing
-    if not isinstance(rule, str) or rule not in _JOINS:
+    if not isinstance(rule, str) or rule not in JOINS:
         raise ValueError(f"missing={rule!r} is unknown. Use 'raise', 'mean', 'drop' or 'mask'.")
     items, keyed = unpack(given.blocks)
     blocks = {name: read_block(item, f"block {name!r}") for name, item in items.items()}
     if given.y is not None:
         blocks[_outcome_name(blocks, keyed, options.response)] = read_outcome(given.y)
     _check_blocks(blocks, options.accepts_tensors)
-    table = _match_rows(blocks, given, _JOINS[rule])
+    table = match_rows(blocks, given, JOINS[rule])
+    unobserved = {}
+    for name, block in table.blocks.items() if rule != "raise" else ():
+        unobserved[name] = unobserved_cells(block.values, table.counted)
+        table.blocks[name] = replace(block, values=blanked(block.values, unobserved[name]))
     if rule == "drop":
         table = _drop_incomplete_rows(table)
     counted = table.counted
@@ -110,8 +111,9 @@ def read_training(given: Given, options: Options) -> Dataset:
         )
     schema = _learn_schema(table, options, counted, given.y is not None)
     schema = with_covariates(schema, table.sides.get("covariates"), options.adjust, counted)
-    schema = replace(schema, within=given.within is not None)
-    data = _dataset(
+    marked = tuple(replace(b, unobserved=unobserved.get(b.name, ())) for b in schema.blocks)
+    schema = replace(schema, blocks=marked, within=given.within is not None)
+    data = dataset_of(
         table, schema, options, keyed, given.y is not None, rule == "raise" and counted is None
     )
     if counted is not None and rule in ("raise", "drop"):
@@ -143,7 +145,7 @@ def _outcome_name(blocks: dict[Any, Block], keyed: bool, response: Any) -> Any:
     return RESPONSE if keyed else len(blocks)
 
 
-def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
+def match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> MatchedRows:
     sides = {"covariates": given.covariates, "within": given.within}
     extras = {name: block for name, block in sides.items() if block is not None}
     if given.sample_weight is not None:
@@ -162,7 +164,7 @@ def _match_rows(blocks: dict[Any, Block], given: Given, join: Join) -> _Table:
     if alignment.n_rows == 0:
         raise ValueError("The blocks have no rows.")
     ordered = list(map(select_block, [*blocks.values(), *extras.values()], alignment.positions))
-    return _Table(
+    return MatchedRows(
         dict(zip(blocks, ordered, strict=False)),
         alignment.n_rows,
         alignment.index,
@@ -177,7 +179,7 @@ def select_block(block: Block, positions: Array | None) -> Block:
     return replace(block, values=select_rows(block.values, positions))
 
 
-def _drop_incomplete_rows(table: _Table) -> _Table:
+def _drop_incomplete_rows(table: MatchedRows) -> MatchedRows:
     blocks = [*table.blocks.items(), *(s for s in table.sides.items() if s[0] == "covariates")]
     complete = np.all([count_gaps(block.values) == 0 for _, block in blocks], axis=0)
     if complete.all():
@@ -188,7 +190,7 @@ def _drop_incomplete_rows(table: _Table) -> _Table:
             refuse_empty_columns(totals, partial(place, block.schema(name)))
     kept, index = np.flatnonzero(complete), table.index
     dropped: Any = np.flatnonzero(~complete) if index is None else index[~complete]
-    return _Table(
+    return MatchedRows(
         {name: select_block(block, kept) for name, block in table.blocks.items()},
         len(kept),
         None if index is None else index[kept],
@@ -197,7 +199,9 @@ def _drop_incomplete_rows(table: _Table) -> _Table:
     )
 
 
-def _learn_schema(table: _Table, options: Options, counted: Array | None, outcome: bool) -> Schema:
+def _learn_schema(
+    table: MatchedRows, options: Options, counted: Array | None, outcome: bool
+) -> Schema:
     schema = Schema(tuple(block.schema(name) for name, block in table.blocks.items()))
     response = len(schema.blocks) - 1 if outcome else _position(options.response, schema)
     weights = table.side("sample_weight")
@@ -230,7 +234,7 @@ def _position(response: Any, schema: Schema) -> int | None:
     )
 
 
-def _excuse_unweighted_categories(data: Dataset, table: _Table, counted: Array) -> Dataset:
+def _excuse_unweighted_categories(data: Dataset, table: MatchedRows, counted: Array) -> Dataset:
     """Make a row absent from a block if it has no weight and a category that no other row has."""
     sources, present = list(data.sources), [None] * len(data.sources)
     for position, (block, schema) in enumerate(
@@ -245,8 +249,8 @@ def _excuse_unweighted_categories(data: Dataset, table: _Table, counted: Array) 
     return replace(data, sources=tuple(sources), present=tuple(present))
 
 
-def _dataset(
-    table: _Table, schema: Schema, options: Options, keyed: bool, outcome: bool, strict: bool
+def dataset_of(
+    table: MatchedRows, schema: Schema, options: Options, keyed: bool, outcome: bool, strict: bool
 ) -> Dataset:
     blocks = [table.blocks.get(block.name) for block in schema.blocks]
     sources = tuple(
@@ -309,7 +313,7 @@ def _home(arrays: list[Array]) -> Backend:
     return next((home for home in map(backend_of, arrays) if home is not HOST), HOST)
 
 
-def _precision(dtype: Any, table: _Table) -> Literal["float32", "float64"]:
+def _precision(dtype: Any, table: MatchedRows) -> Literal["float32", "float64"]:
     if dtype is None:
         # Codes are exact in either precision, so wholly categorical blocks have no say.
         types = {
@@ -322,107 +326,3 @@ def _precision(dtype: Any, table: _Table) -> Literal["float32", "float64"]:
     if name not in ("float32", "float64", "float"):
         raise ValueError(f"dtype={dtype!r} is not supported. Use None, 'float32' or 'float64'.")
     return "float32" if name == "float32" else "float64"
-
-
-def read_new(
-    given: Given,
-    options: Options,
-    schema: Schema,
-    origin: Origin,
-    repair: Repair,
-    unused: Callable[[int], Array | None],
-    new_categories: bool = True,
-) -> Dataset:
-    """New rows in the training order of blocks, modes, columns and codes. Gaps are left as NaN.
-
-    `unused(block)` marks the cells that may be left out. Under a `missing` rule, a category that
-    training never saw is a gap, unless `new_categories` is false.
-    """
-    items, keyed = unpack(given.blocks)
-    items = _by_training_name(items, keyed, schema, origin)
-    outcome = given.y is not None and origin.outcome
-    positions = {name: position for position, name in enumerate(block_names(schema))}
-    filler = np.nan if repair.rule == "mask" else 0.0
-
-    def conform(block: Block, name: Any) -> Block:
-        position = positions[name]
-        return order_columns(block, schema.blocks[position], partial(unused, position), filler)
-
-    blocks = {}
-    for name, item in items.items():
-        wanted = schema.blocks[positions[name]]
-        if item is not None and not (outcome and positions[name] == schema.response):
-            blocks[name] = conform(read_block(order_modes(item, wanted), place(wanted)), name)
-    if outcome:
-        block, wanted = read_outcome(given.y), schema.blocks[-1]
-        block = replace(block, coordinates=None) if wanted.shape == (1,) else block
-        blocks[wanted.name] = conform(block, wanted.name)
-    given = _with_training_sides(given, schema)
-    # A `Blocks` has promised scikit-learn one result for each of its rows.
-    join = "union" if repair.rule == "drop" and given.order is not None else _JOINS[repair.rule]
-    table = _match_rows(blocks, given if outcome else replace(given, y=None), join)
-    table, options = replace(table, dropped=None), replace(options, missing=repair.rule)
-    data = _dataset(table, schema, options, keyed, outcome, repair.rule == "raise")
-    if not new_categories:
-        _refuse_late_categories(table, data)
-    if data.within is not None:
-        _report_lone_rows(data.within)
-    return data if repair.rule == "raise" else replace(data, repair=repair)
-
-
-def _with_training_sides(given: Given, schema: Schema) -> Given:
-    """With the covariates in training's order, and without what training did not use."""
-    wanted = {"covariates": schema.covariates is not None, "within": schema.within}
-    if any(is_wanted and getattr(given, name) is None for name, is_wanted in wanted.items()):
-        arguments = "".join(f", {name}=..." for name, is_wanted in wanted.items() if is_wanted)
-        raise ValueError(
-            f"The model was adjusted for {adjusted_for(schema)}, so new rows need them too. Pass "
-            f"xgcca.Blocks(blocks{arguments})."
-        )
-    covariates = None
-    if given.covariates is not None and schema.covariates is not None:
-        covariates = order_columns(given.covariates, schema.covariates, lambda: None, np.nan)
-    return replace(given, covariates=covariates, within=given.within if schema.within else None)
-
-
-def _refuse_late_categories(table: _Table, data: Dataset) -> None:
-    for schema, source in zip(data.schema.blocks, data.sources, strict=True):
-        if schema.categories and source is not None:
-            block = table.blocks[schema.name]
-            rows = count_gaps(source) > count_gaps(block.values)
-            if len(late := np.flatnonzero(rows if table.counted is None else rows & table.counted)):
-                column, labels = unseen_categories(select_block(block, late), schema)
-                raise ValueError(
-                    f"The first batch of partial_fit fixes the categories, and "
-                    f"{place(schema, column)} now has others: {some(labels, len(labels))}. Put a "
-                    "row of each in the first batch, or use fit."
-                )
-
-
-def _report_lone_rows(within: Array) -> None:
-    lone = int((np.bincount(within) == 1).sum())
-    fault = "Rows are centred by the others that share their label of within=, and"
-    if lone == len(within):
-        raise ValueError(
-            f"{fault} each of these {lone} rows is alone in its label. Pass all the rows of a "
-            "study or subject together; in cross-validation, split by those labels."
-        )
-    if lone:
-        warn(f"{fault} {lone} of these {len(within)} rows are alone in theirs. They score 0.")
-
-
-def _by_training_name(
-    items: dict[Any, Any], keyed: bool, schema: Schema, origin: Origin
-) -> dict[Any, Any]:
-    names = block_names(schema)
-    if keyed:
-        refuse_unknown_blocks(items, names, "The input")
-        return items
-    if schema.response is not None and len(items) == len(names) - 1:
-        del names[schema.response]
-    if len(items) != len(names):
-        raise ValueError(
-            f"The model was fitted on {len(names) - origin.outcome} blocks, and this list has "
-            f"{len(items)}. Put None for a block that you lack, or pass a dict. {SPLIT_BY_BLOCK}"
-        )
-    return dict(zip(names, items.values(), strict=True))

@@ -10,7 +10,14 @@ from xgcca.inputs.covariates import design
 from xgcca.inputs.dataset import BlockSchema, Dataset, Imputer, Missing, Repair
 from xgcca.inputs.imputation import fit_imputer, impute
 from xgcca.inputs.messages import describe, place, refuse_non_finite
-from xgcca.inputs.sources import SelectedRows, count_gaps, map_rows, observed_means, select_rows
+from xgcca.inputs.sources import (
+    SelectedRows,
+    count_gaps,
+    float_type,
+    map_rows,
+    observed_means,
+    select_rows,
+)
 from xgcca_backends import Array, Source, to_host
 
 
@@ -18,6 +25,27 @@ def refuse_empty_columns(totals: Array, where: partial[str]) -> None:
     if not totals.all():
         column = None if not totals.any() and len(totals) > 1 else int(totals.argmin())
         raise ValueError(f"Every value in {where(column)} is missing. Leave it out.")
+
+
+def unobserved_cells(source: Source, counted: Array | None) -> tuple[int, ...]:
+    """The cells of a tensor that none of the `counted` rows has, such as a band of scatter."""
+    if len(source.shape) == 2:
+        return ()
+    weights = np.ones(source.shape[0]) if counted is None else counted.astype(np.float64)
+    totals = observed_means(source, weights)[1]
+    return tuple(np.flatnonzero(totals == 0).tolist()) if totals.any() else ()
+
+
+def blanked(source: Source, cells: tuple[int, ...]) -> Source:
+    """With those cells constant, so that they are no gaps. A row with no other stays all NaN."""
+    return map_rows(partial(_blank, list(cells)), source, source.shape[1:]) if cells else source
+
+
+def _blank(cells: list[int], chunk: Array) -> Array:
+    result = np.array(chunk, float_type(chunk), order="C").reshape(len(chunk), -1)
+    result[:, cells] = np.nan
+    result[:, cells] = np.where(np.isnan(result).all(axis=1, keepdims=True), np.nan, 0.0)
+    return result.reshape(chunk.shape)
 
 
 def learn_repair(data: Dataset, rule: Missing) -> Dataset:
@@ -52,7 +80,7 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
         imputers=tuple(imputers) or None,
         covariates=covariates,
     )
-    repaired = _fill_covariates(_repair(replace(data, repair=repair), list(counts)))
+    repaired = fill_covariates(_repair(replace(data, repair=repair), list(counts)))
     is_imputed = rule == "mask" and any(repair.filled_cells or ())
     if is_imputed or repaired.covariates is not data.covariates:
         return replace(repaired, unfilled=replace(data, repair=repair, present=repaired.present))
@@ -71,7 +99,7 @@ def _covariate_imputer(data: Dataset, rule: Missing, weights: Array) -> Imputer 
     return Imputer(means, np.ones_like(means), np.zeros((len(means), 0)))
 
 
-def _fill_covariates(data: Dataset) -> Dataset:
+def fill_covariates(data: Dataset) -> Dataset:
     """Under "drop", a row with a gap there is also absent from the blocks that are adjusted."""
     if data.schema.covariates is None or data.repair.covariates is None:
         return data
@@ -134,11 +162,11 @@ def repair_new_rows(data: Dataset) -> Dataset:
     if data.repair.rule == "raise":
         return data
     counts = [None if source is None else count_gaps(source) for source in data.sources]
-    return _fill_covariates(_repair(data, counts))
+    return fill_covariates(_repair(data, counts))
 
 
 def with_partial_rows(data: Dataset) -> Dataset:
-    """New rows of which "drop" is to keep those that have any cell, with gaps at the mean."""
+    """New rows of which "drop" is to keep those that have any cell, whose gaps the model fills."""
     if data.repair.rule != "drop":
         return data
     return replace(data, repair=replace(data.repair, rule="mask"))
@@ -215,4 +243,4 @@ def refit_imputation(data: Dataset, row_weights: Array) -> Dataset:
     covariates = _covariate_imputer(raw, raw.repair.rule, to_host(row_weights))
     repair = replace(raw.repair, imputers=tuple(imputers) or None, covariates=covariates)
     refilled = replace(data, sources=tuple(sources), covariates=raw.covariates, repair=repair)
-    return _fill_covariates(refilled)
+    return fill_covariates(refilled)

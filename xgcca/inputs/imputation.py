@@ -127,37 +127,53 @@ def _noise(squares: Array, freedom: Array) -> Array:
 
 def impute(source: Source, schema: BlockSchema, imputer: Imputer) -> Source:
     """The source with every NaN replaced; in a categorical column, by its likeliest code."""
-    indicators = Indicators.of(schema, every=True) if has_nominal(schema) else None
-    return map_rows(partial(_impute_chunk, schema, indicators, imputer), source, schema.shape)
+    return map_rows(partial(_impute_chunk, schema, imputer), source, schema.shape)
 
 
-def _impute_chunk(
-    schema: BlockSchema, indicators: Indicators | None, imputer: Imputer, chunk: Array
-) -> Array:
+def _impute_chunk(schema: BlockSchema, imputer: Imputer, chunk: Array) -> Array:
     result = np.array(chunk, order="C").reshape(len(chunk), -1)
-    gaps = np.isnan(result)
-    rows = gaps.any(axis=1)
-    cells, gaps = result[rows], gaps[rows]
-    expected = _expected(cells if indicators is None else indicators.expand(cells), imputer)
-    if indicators is not None:
-        starts = np.searchsorted(indicators.columns, np.arange(cells.shape[1]))
-        shares, expected = expected, expected[:, starts]
-        for column in schema.categories or ():
-            if count := n_nominal_levels(schema, column):
-                expected[:, column] = shares[:, starts[column] :][:, :count].argmax(axis=1)
-    for column, labels in (schema.categories or {}).items():
-        expected[:, column] = expected[:, column].round().clip(0, len(labels) - 1)
-    np.copyto(cells, expected, where=gaps)
-    result[rows] = cells
+    rows = np.isnan(result).any(axis=1)
+    result[rows] = filled(result[rows], schema, imputer, imputer.centre)
     return result.reshape(chunk.shape)
 
 
-def _expected(cells: Array, imputer: Imputer) -> Array:
+def filled(cells: Array, schema: BlockSchema, imputer: Imputer, means: Array) -> Array:
+    """Flat rows, filled in place. `means` (q,) or (rows, q) are expected before a cell is seen."""
+    if not has_nominal(schema):
+        expected = _expected(cells, imputer, means)
+    else:
+        indicators = Indicators.of(schema, every=True)
+        if len(indicators.codes) > len(imputer.centre):
+            indicators = Indicators.of(schema)
+        shares = _expected(indicators.expand(cells), imputer, means)
+        starts = np.searchsorted(indicators.columns, np.arange(cells.shape[1] + 1))
+        expected = shares[:, starts[:-1]]
+        for column in schema.categories or ():
+            if count := n_nominal_levels(schema, column):
+                own = shares[:, starts[column] : starts[column + 1]]
+                # A first category that has no indicator takes what the others leave.
+                own = own if own.shape[1] == count else np.c_[1 - own.sum(axis=1), own]
+                expected[:, column] = own.argmax(axis=1)
+    for column, labels in (schema.categories or {}).items():
+        expected[:, column] = expected[:, column].round().clip(0, len(labels) - 1)
+    np.copyto(cells, expected, where=np.isnan(cells))
+    return cells
+
+
+def on_kept_indicators(imputer: Imputer, schema: BlockSchema) -> Imputer:
+    """The same model of only those indicators that `with_indicators` makes."""
+    if not has_nominal(schema):
+        return imputer
+    every, kept = Indicators.of(schema, every=True), Indicators.of(schema)
+    places = np.searchsorted(every.columns, kept.columns) + np.maximum(kept.codes, 0)
+    return Imputer(imputer.centre[places], imputer.noise[places], imputer.loadings[places])
+
+
+def _expected(cells: Array, imputer: Imputer, means: Array) -> Array:
     """Every cell's mean under the model, given the observed cells of its row."""
     loadings, gaps = imputer.loadings, np.isnan(cells)
     width, n_factors = loadings.shape
-    centred = cells - imputer.centre
-    centred[gaps] = 0.0
+    centred = np.where(gaps, 0.0, cells - means)
     evidence = centred @ (loadings / imputer.noise[:, None])
     precision = np.eye(n_factors) + loadings.T @ loadings
     for start in range(0, width, _CELLS_AT_ONCE):
@@ -167,5 +183,5 @@ def _expected(cells: Array, imputer: Imputer) -> Array:
         precision = precision - lost.reshape(len(cells), n_factors, n_factors)
     factors = np.linalg.solve(precision, evidence[..., None])[..., 0]
     expected = np.matmul(factors, loadings.T * imputer.noise, out=centred)
-    expected += imputer.centre
+    expected += means
     return expected

@@ -76,7 +76,9 @@ def report_constants(data: Dataset, prepared: Prepared) -> None:
     """Warn of constant columns, and refuse a block that has no others."""
     if read(has_constant_columns(prepared))[0]:
         for j, standardiser in enumerate(prepared.standardisers):
-            report_constant_columns(data.schema, j, standardiser.scale == 0)
+            constant = to_host(standardiser.scale)[0] == 0
+            constant[list(data.schema.blocks[j].unobserved)] = False
+            report_constant_columns(data.schema, j, constant)
 
 
 def has_constant_columns(prepared: Prepared, besides: ScoreMap | None = None) -> Array:
@@ -222,7 +224,8 @@ class LinearEstimator(MultiblockEstimator[Solution]):
 
     def _constant_column_facts(self) -> list[tuple[str, ...]]:
         scales = [to_host(own.scale) for own in self._standardisers()]
-        counts = [int((scale == 0).sum()) for scale in scales]
+        pairs = zip(scales, self._schema.blocks, strict=True)
+        counts = [int((scale == 0).sum()) - len(block.unobserved) for scale, block in pairs]
         return [("constant columns", *map(str, counts))] if any(counts) else []
 
     def _standardisers(self) -> list[Standardiser]:

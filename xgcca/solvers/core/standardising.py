@@ -104,7 +104,7 @@ class Standardiser:
                     sums = sums - xp.sum(tables(weighted)[1] * self.slopes[:, :, None, :], axis=1)
                 else:
                     sums = sums - label_sums(weighted, shared, n_labels).mT @ self.slopes
-            means.append(sums * reciprocal(counts))
+            means.append(xp.where(counts > 0, sums * reciprocal(counts), self.offset[:, None, :]))
         return join(means, axis=1)
 
 

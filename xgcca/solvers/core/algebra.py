@@ -22,9 +22,15 @@ def dot(left: Array, right: Array) -> Array:
     return namespace(left).vecdot(left, right)[..., None]
 
 
-def norm(vectors: Array) -> Array:
+def length(vectors: Array) -> Array:
+    """Along the last axis, which is dropped."""
     xp = namespace(vectors)
-    return xp.sqrt(xp.vecdot(vectors, vectors))[..., None]
+    return xp.sqrt(xp.vecdot(vectors, vectors))
+
+
+def norm(vectors: Array) -> Array:
+    """Along the last axis, which is kept with length 1."""
+    return length(vectors)[..., None]
 
 
 def unit(vectors: Array) -> Array:

@@ -64,6 +64,8 @@ class BlockSpec(NamedTuple):
     rank: int = 1
     orthogonal_mode: int = 0
     separable: bool = False
+    unobserved: tuple[int, ...] = ()
+    """A tensor's cells that no row has, which the norm of its weights leaves out."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,7 +90,8 @@ class BlockSpec(NamedTuple):
     @property
     def is_solved_at_once(self) -> bool:
         """Whether one update gives its best weights for a target, whatever they were before."""
-        return not self.has_factors or (self.is_free_matrix and not self.has_exact_metric)
+        is_kronecker = not self.has_exact_metric and not self.unobserved
+        return not self.has_factors or (self.is_free_matrix and is_kronecker)
 
     @property
     def is_sparse(self) -> bool:

@@ -7,8 +7,7 @@ that step would lead back to it, against r; it is then reversed.
 The residual may cover only the first part of x: here, the scores and not the factors.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from xgcca.solvers.core.algebra import TINY, dot, norm
 from xgcca_backends import Array, backend_of, namespace
@@ -16,8 +15,7 @@ from xgcca_backends import Array, backend_of, namespace
 _DEPTH = 6
 
 
-@dataclass(frozen=True)
-class Anderson:
+class Anderson(NamedTuple):
     image: Array
     """(B, S, ·): the latest G(x)."""
     residual: Array

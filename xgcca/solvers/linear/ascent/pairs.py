@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from xgcca.solvers.core.algebra import TINY, dot, unit
-from xgcca.solvers.linear.data.operators import Stored
 from xgcca.solvers.linear.problem import Problem
-from xgcca.solvers.linear.updates.matrix import BlockSolver, Direct, Whitened
+from xgcca.solvers.linear.updates.matrix import Updater, dense_basis
 from xgcca_backends import Array, eigh, gram, matmul, namespace
 
 # Leading components tend to be strong, and then a few sweeps cost less than a decomposition.
@@ -26,10 +25,10 @@ class Pairs:
 
     @classmethod
     def of(
-        cls, solvers: Sequence[BlockSolver], problem: Problem, component: int, earlier: Self | None
+        cls, updaters: Sequence[Updater], problem: Problem, component: int, earlier: Self | None
     ) -> Self | None:
         """None unless a single fit of two such blocks would gain."""
-        if len(solvers) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
+        if len(updaters) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
             return None
         if (
             problem.has_closed_form
@@ -40,8 +39,12 @@ class Pairs:
             return None
         if earlier is not None and earlier.scores[0].shape[1] > 1 and _holds(problem, component):
             return cls((earlier.scores[0][:, 1:, :], earlier.scores[1][:, 1:, :]))
-        first, second = map(_basis, solvers)
+        if any(len(spec.tau or ()) > 1 for spec in problem.specs[component]):
+            return None
+        first, second = map(dense_basis, updaters)
         if first is None or second is None or min(first.shape[1], second.shape[1]) > _LARGEST:
+            return None
+        if first.shape[0] > 1 or second.shape[0] > 1:
             return None
         order = 1 if first.shape[1] <= second.shape[1] else -1
         short, long = (first, second)[::order]
@@ -64,15 +67,3 @@ def _holds(problem: Problem, component: int) -> bool:
     return all(spec.tau == (0.0,) for spec in specs) and all(
         problem.deflation_of(j, component - 1) == "scores" for j in range(2)
     )
-
-
-def _basis(solver: BlockSolver) -> Array | None:
-    if isinstance(solver, Whitened) and solver.tau.shape[0] == solver.spectrum.values.shape[0] == 1:
-        return solver.basis.matrix()
-    if (
-        isinstance(solver, Direct)
-        and solver.constraint is None
-        and isinstance(solver.operator, Stored)
-    ):
-        return solver.operator.values.mT if solver.operator.values.shape[0] == 1 else None
-    return None

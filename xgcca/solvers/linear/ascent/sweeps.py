@@ -7,6 +7,7 @@ the coefficients that updates depend on. The stack's blocks come first among the
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from xgcca.solvers.core.algebra import unit
 from xgcca.solvers.linear.ascent.criterion import Criterion
@@ -15,8 +16,7 @@ from xgcca.solvers.linear.updates.matrix import Coefficients, Updater
 from xgcca_backends import Array, namespace
 
 
-@dataclass(frozen=True)
-class Iterate:
+class Iterate(NamedTuple):
     scores: Array
     """(B, S, J, m)."""
     coordinates: Array | None
@@ -75,10 +75,14 @@ class Sweep:
         parts = [xp.reshape(part, (*part.shape[:2], -1)) for part in parts]
         return parts[0] if len(parts) == 1 else xp.concat(parts, axis=2)
 
-    def block_sizes(self, like: Iterate) -> list[int]:
-        """How many entries each block has in a point, before the coefficients."""
-        rank = 0 if like.coordinates is None else like.coordinates.shape[3]
-        return [rank] * self.n_stacked + [like.scores.shape[3]] * len(self.updaters)
+    def block_sizes(self, like: Iterate) -> tuple[int, int]:
+        """How many entries of a point stand for a block in the stack, and for any other."""
+        return 0 if like.coordinates is None else like.coordinates.shape[3], like.scores.shape[3]
+
+    def residual_size(self, like: Iterate) -> int:
+        """Of the part of a point before the coefficients."""
+        stacked, other = self.block_sizes(like)
+        return stacked * self.n_stacked + other * len(self.updaters)
 
     def _parts(self, point: Array, like: Iterate) -> tuple[Array, Array, list[Coefficients]]:
         xp, end = namespace(point), 0

@@ -99,7 +99,7 @@ def components(
                 removal = _removal(last, problem, component - 1, j)
                 blocks.append(_next_block(last.blocks[j], removal, operator, spec, tau))
         if warm is None:
-            pairs = Pairs.of([block.solver for block in blocks], problem, component, pairs)
+            pairs = Pairs.of(_updaters(blocks), problem, component, pairs)
             optimum = best_component(blocks, problem, component, pairs)
         else:
             earlier = list(zip(blocks, warm[component], strict=True))

@@ -47,6 +47,8 @@ _WELL_CONDITIONED = 2.01
 _SMALL_GRAM = 1000
 # Cycles over the modes for each gradient, where several terms of three modes settle slowly.
 _CYCLES = 3
+# What is left keeps factors from growing without bound where they meet no data.
+_UNSEEN_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Kronecker:
     """(B, 1, 1): a bound on A'A's largest eigenvalue, where an exact update would be iterative."""
     condition: float = inf
     """A bound on M's condition number, relative to ⊗K_i."""
+    unseen: Array | None = None
+    """(1, 1, p): the share of each cell's squared weight that the norm leaves out."""
     taken: Array | None = None
     """(B, K, p): earlier factors of the orthogonal mode, which later ones must avoid."""
 
@@ -82,14 +86,15 @@ class Kronecker:
             Mode(metric, Constraint.of(mode, backend))
             for metric, mode in zip(metrics, spec.modes, strict=True)
         )
+        solver = cls(operator, spec, modes, tau, covariances, unseen=_unseen(spec, backend))
         is_iterative = any(m.is_constrained for m in spec.modes) or (
             spec.rank > 1 and len(modes) > 2
         )
         if spec.has_exact_metric and is_iterative and all(m.metric is None for m in spec.modes):
             variance = _variance_bound(operator)
             ratio = read(backend.xp.min(tau / (tau + (1 - tau) * variance + TINY)))
-            return cls(operator, spec, modes, tau, None, variance, 1 / ratio if ratio else inf)
-        return cls(operator, spec, modes, tau, covariances)
+            return replace(solver, variance=variance, condition=1 / ratio if ratio else inf)
+        return solver
 
     def on(self, operator: Operator, removed: Array | None) -> Self:
         """For the deflated block. `removed` (B, 1, p) is A'y for the unit score y taken out."""
@@ -160,34 +165,39 @@ class Kronecker:
         if not self.has_memory:
             coefficients = self._leading(self.operator.back(target))
         elif self.spec.has_exact_metric and self.condition > _WELL_CONDITIONED:
-            coefficients, scores = self._cycle(previous, None, target)
+            prior = None if self.unseen is None else self.unseen * self._scaled(target, previous)[0]
+            coefficients, scores = self._cycle(previous, prior, target)
             return self._feasible(scores, coefficients)
         else:
             gradient, coefficients = self._gradient(target, previous), previous
             for _ in range(_CYCLES if self.spec.rank > 1 and len(self.modes) > 2 else 1):
                 coefficients = self._cycle(coefficients, gradient, None)[0]
         coefficients = (*coefficients[:-1], coefficients[-1] / (_total(coefficients[-1]) + TINY))
-        scores = self.operator.times(self.weights(coefficients))
-        return (
-            self._feasible(scores, coefficients)
-            if self.spec.has_exact_metric
-            else (scores, coefficients)
-        )
+        return self._feasible(self.operator.times(self.weights(coefficients)), coefficients)
 
     def _gradient(self, target: Array, previous: Coefficients) -> Array:
-        """A'z, corrected so that a step in the metric ⊗K_i also improves in the exact one.
+        """A'z, corrected so that a step in the metric ⊗K_i also improves in the true one.
 
-        A'A is at most `variance` times ⊗K_i. That gives a quadratic above ½ a'Ma − z'Aa, which
-        touches it at the best multiple of the previous weights.
+        M is at most a multiple of ⊗K_i. That gives a quadratic above ½ a'Ma − z'Aa, which touches
+        it at the best multiple of the previous weights.
         """
-        if not self.spec.has_exact_metric:
+        if self.variance is None and self.unseen is None:
             return self.operator.back(target)
-        weights, slack = self.weights(previous), 1 - self.tau
+        weights, weighed, score = self._scaled(target, previous)
+        gradient = self.operator.back(target - (1 - self.tau) * score)
+        if self.variance is not None:
+            gradient = gradient + (1 - self.tau) * self.variance * weighed
+        return gradient if self.unseen is None else gradient + self.tau * self.unseen * weights
+
+    def _scaled(self, target: Array, coefficients: Coefficients) -> tuple[Array, Array, Array]:
+        """a, a ⊗K_i and Aa, for the multiple a of these weights that minimises ½ a'Ma − z'Aa."""
+        weights = self.weights(coefficients)
         weighed = along_modes(weights, self.spec.shape, [mode.weigh for mode in self.modes])
         score = self.operator.times(weights)
-        size = self.tau * dot(weights, weighed) + slack * dot(score, score)
-        multiple = slack * abs(dot(target, score)) * reciprocal(size)
-        return self.operator.back(target - multiple * score) + multiple * self.variance * weighed
+        counted = weighed if self.unseen is None else weighed - self.unseen * weights
+        size = self.tau * dot(weights, counted) + (1 - self.tau) * dot(score, score)
+        multiple = abs(dot(target, score)) * reciprocal(size)
+        return multiple * weights, multiple * weighed, multiple * score
 
     def weights(self, coefficients: Coefficients) -> Array:
         first, *others, terms = coefficients
@@ -222,6 +232,9 @@ class Kronecker:
     def _feasible(self, scores: Array, coefficients: Coefficients) -> tuple[Array, Coefficients]:
         xp = namespace(scores)
         length = _total(coefficients[-1])[..., 0]
+        if self.unseen is not None:
+            weights = self.weights(coefficients) * reciprocal(length)
+            length = length * xp.sqrt(xp.abs(1 - dot(self.unseen * weights, weights)))
         if self.spec.has_exact_metric:
             length = xp.hypot(xp.sqrt(self.tau) * length, xp.sqrt(1 - self.tau) * norm(scores))
         scale = reciprocal(length)
@@ -251,7 +264,10 @@ class Kronecker:
     def _cycle(
         self, coefficients: Coefficients, gradient: Array | None, target: Array | None
     ) -> tuple[Coefficients, Array]:
-        """Update each mode: from A'z under a Kronecker metric, or from z under the exact one."""
+        """Update each mode: from a gradient under a Kronecker metric, or from z under the exact one.
+
+        With z, the `gradient` is optional, and holds the weights of the cells that no row has.
+        """
         *factors, terms = coefficients
         xp = namespace(terms)
         orthogonal, rank = self.spec.orthogonal_mode, self.spec.rank
@@ -269,6 +285,9 @@ class Kronecker:
                     self._design(factors, i), target, self.tau[..., None], self.condition
                 )
                 slope = xp.reshape(data.design @ target[..., None], (-1, *factors[i].shape[1:]))
+                if gradient is not None:
+                    data = data._replace(prior=_contract(gradient, factors, i))
+                    slope = slope + data.tau * data.prior
             if mode.constraint is not None:
                 scaled = mode.solve_constrained(slope, data, terms * factors[i])
             elif i == orthogonal and rank > 1 and not self.spec.is_free_matrix:
@@ -343,6 +362,19 @@ def _short_modes(operator: Operator, spec: BlockSpec) -> list[int]:
         for i, mode in enumerate(spec.modes)
         if 2 * n_cells > mode.size**2 or mode.smoothness or not has_ridge
     ]
+
+
+def _unseen(spec: BlockSpec, backend: Backend) -> Array | None:
+    """The factors pass through cells that no row has, but are 0 in a slab that is wholly absent."""
+    if not spec.unobserved:
+        return None
+    xp, cells = backend.xp, [0.0] * prod(spec.shape)
+    for cell in spec.unobserved:
+        cells[cell] = _UNSEEN_SHARE
+    shares = xp.reshape(backend.asarray(cells), spec.shape)
+    modes = range(len(spec.shape))
+    slabs = [xp.min(shares, axis=tuple(k for k in modes if k != i), keepdims=True) for i in modes]
+    return xp.reshape(xp.where(sum(slabs) > 0, 0.0, shares), (1, 1, -1))
 
 
 def _require_metric(size: int, backend: Backend, remedy: str) -> None:

@@ -41,6 +41,8 @@ class DataTerm(NamedTuple):
     """(B, 1, 1, 1)."""
     condition: float
     """A bound on the factor by which it raises Q's condition number."""
+    prior: Array | None = None
+    """(B, S, R, p): τ times this is added to the gradient Xz."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,14 @@ class Mode:
         diagonal = xp.linalg.diagonal(system)[..., None, :]
         ridge = xp.where(diagonal > 0, _RIDGE * diagonal, 1.0)
         system = system + xp.maximum(data.tau, ridge) * backend.eye(system.shape[-1])
-        target = data.target[..., None]
+        target, prior = data.target[..., None], None
+        if data.prior is not None:
+            prior = xp.reshape(self.whiten(data.prior), (*data.prior.shape[:2], -1, 1))
+            target = target - (1 - data.tau) * (design.mT @ prior)
         right = xp.broadcast_to(target if is_dual else design @ target, (*system.shape[:-1], 1))
         solution = solve_positive(system, right)[0]
         solution = design @ solution if is_dual else solution
+        solution = solution if prior is None else solution + prior
         return self.unwhiten(xp.reshape(solution, (-1, *gradient.shape[1:])))
 
     def solve_orthogonal(self, gradient: Array, data: DataTerm | None, current: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import xgcca
 from xgcca.solvers.linear.ascent import screening, stack
-from xgcca.solvers.linear.updates import kronecker
+from xgcca.solvers.linear.updates import kronecker, tensor_metric
 from xgcca_backends import to_host
 
 CHAIN = np.eye(9, k=1) + np.eye(9, k=-1)
@@ -198,7 +198,8 @@ def test_a_long_modes_separable_metric_is_the_dense_one(backend, settings, monke
     blocks = planted(np.random.default_rng(6), 12, [(90, 3), (6,)])
     settings = {"tau": 0.05, "metric": "separable", "tol": 1e-9, "n_init": 1} | settings
     low_rank = xgcca.MGCCA(2, **settings).fit(list(map(backend.asarray, blocks)))
-    monkeypatch.setattr(kronecker, "_short_modes", lambda *_: [0, 1])
+    for module in (kronecker, tensor_metric):
+        monkeypatch.setattr(module, "short_modes", lambda *_: [0, 1])
     assert_same_fit(low_rank, xgcca.MGCCA(2, **settings).fit(blocks), 1e-5)
 
 

@@ -155,6 +155,7 @@ def _specs(
     for j, block in enumerate(blocks.all):
         where = blocks.where(j)
         metric = "exact" if metrics[j] is None else metrics[j]
+        named = metric if blocks.is_tensor[j] and isinstance(metric, str) else None
         matrices = supplied_metrics(metric, block, where, data.backend)
         default = 0.0 if j == classes else method.superblock_tau if j == blocks.count else 1.0
         source = 0 if method.superblock_is_sparse else j
@@ -172,7 +173,8 @@ def _specs(
                 _tau(default if taus[j] is None else taus[j], where),
                 1 if ranks[j] is None else whole_number(ranks[j], f"rank for {where}"),
                 _orthogonal_mode(orthogonal[j], block, where),
-                blocks.is_tensor[j] and isinstance(metric, str) and metric == "separable",
+                named == "separable",
+                block.unobserved if named == "exact" else (),
             )
             _check_spec(spec, where, j == classes, settings["deflation"])
             specs.append(spec)

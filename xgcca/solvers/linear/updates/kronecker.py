@@ -2,28 +2,33 @@
 
 Each factor w_ir has length 1 in its mode's metric K_i, and those of one mode are orthogonal.
 The constraint is a'Ma = 1, with M = τ ⊗K_i + (1 − τ) A'A (exact), or M = ⊗K_i (τ = 1, or the
-separable estimate, which puts τ inside each K_i). An update visits each mode once.
+separable estimate, which puts τ inside each K_i). Cells that no row has are left out of ⊗K_i.
+An update visits the modes in turn.
 
 Coefficients are the factors, each (B, S, R, p_i), and then λ, (B, S, R, 1).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from math import inf, prod
+from math import inf
 from typing import Self
 
 from xgcca.solvers.core.algebra import TINY, dot, join, norm, polar, reciprocal
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.operators import Operator
-from xgcca.solvers.linear.problem import AIMED_STARTS, BlockSpec, ModeSpec
+from xgcca.solvers.linear.problem import AIMED_STARTS, BlockSpec
 from xgcca.solvers.linear.updates.matrix import Coefficients
-from xgcca.solvers.linear.updates.metrics import Dense, LowRank, Metric, Smooth
 from xgcca.solvers.linear.updates.modes import DataTerm, Mode
 from xgcca.solvers.linear.updates.projections import Constraint
+from xgcca.solvers.linear.updates.tensor_metric import (
+    given_metric,
+    separable_metrics,
+    short_modes,
+    unseen_shares,
+    variance_bound,
+)
 from xgcca.solvers.linear.updates.tensors import (
     Contraction,
-    all_fibres,
     along_modes,
     fibres,
     mode_covariances,
@@ -31,24 +36,18 @@ from xgcca.solvers.linear.updates.tensors import (
 )
 from xgcca_backends import (
     Array,
-    Backend,
     eigh,
     gram,
     namespace,
     read,
-    require_memory,
     seeded_normal,
 )
 
 # Up to this condition number of M, an update that bounds A'A needs few more sweeps than one that
 # solves with it. It covers τ ≥ 0.5 for blocks of unit inertia.
 _WELL_CONDITIONED = 2.01
-# Up to this order, the Gram matrix that gives a close bound costs less than a few sweeps.
-_SMALL_GRAM = 1000
 # Cycles over the modes for each gradient, where several terms of three modes settle slowly.
 _CYCLES = 3
-# What is left keeps factors from growing without bound where they meet no data.
-_UNSEEN_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -79,19 +78,19 @@ class Kronecker:
     ) -> Self:
         backend = operator.backend
         if spec.separable and spec.tau != (1.0,):
-            metrics, covariances = _separable_metrics(operator, spec, tau, covariances)
+            metrics, covariances = separable_metrics(operator, spec, tau, covariances)
         else:
-            metrics = [_given_metric(mode, backend) for mode in spec.modes]
+            metrics = [given_metric(mode, backend) for mode in spec.modes]
         modes = tuple(
             Mode(metric, Constraint.of(mode, backend))
             for metric, mode in zip(metrics, spec.modes, strict=True)
         )
-        solver = cls(operator, spec, modes, tau, covariances, unseen=_unseen(spec, backend))
+        solver = cls(operator, spec, modes, tau, covariances, unseen=unseen_shares(spec, backend))
         is_iterative = any(m.is_constrained for m in spec.modes) or (
             spec.rank > 1 and len(modes) > 2
         )
         if spec.has_exact_metric and is_iterative and all(m.metric is None for m in spec.modes):
-            variance = _variance_bound(operator)
+            variance = variance_bound(operator)
             ratio = read(backend.xp.min(tau / (tau + (1 - tau) * variance + TINY)))
             return replace(solver, variance=variance, condition=1 / ratio if ratio else inf)
         return solver
@@ -102,7 +101,7 @@ class Kronecker:
             return replace(self, operator=operator)
         covariances = None
         if self.covariances is not None and removed is not None:
-            lost = mode_covariances(self.spec.shape, _short_modes(operator, self.spec), removed)
+            lost = mode_covariances(self.spec.shape, short_modes(operator, self.spec), removed)
             covariances = tuple(c - part for c, part in zip(self.covariances, lost, strict=True))
         return self.of(operator, self.spec, self.tau, covariances)
 
@@ -264,7 +263,7 @@ class Kronecker:
     def _cycle(
         self, coefficients: Coefficients, gradient: Array | None, target: Array | None
     ) -> tuple[Coefficients, Array]:
-        """Update each mode: from a gradient under a Kronecker metric, or from z under the exact one.
+        """Update each mode: from a gradient in the metric ⊗K_i, or from z in the exact one.
 
         With z, the `gradient` is optional, and holds the weights of the cells that no row has.
         """
@@ -321,72 +320,6 @@ class Kronecker:
             )
         design = self.operator.contracted(Contraction.of(sets, mode)).mT
         return xp.reshape(design, (design.shape[0], n_starts, -1, design.shape[-1]))
-
-
-def _given_metric(mode: ModeSpec, backend: Backend) -> Metric:
-    if mode.metric is not None:
-        return Dense.of(mode.metric, mode.smoothness)
-    if not mode.smoothness:
-        return Metric()
-    _require_metric(mode.size, backend, "Bin that mode, or do not smooth it.")
-    return Smooth.of(mode.size, mode.smoothness, backend)
-
-
-def _separable_metrics(
-    operator: Operator, spec: BlockSpec, tau: Array, covariances: tuple[Array, ...] | None
-) -> tuple[list[Metric], tuple[Array, ...]]:
-    """Each mode's shrunken covariance, and the covariances of those that are not long."""
-    backend, order, short = operator.backend, len(spec.modes), _short_modes(operator, spec)
-    for i in short:
-        _require_metric(spec.shape[i], backend, "Use metric='exact'.")
-    covariances = covariances or operator.summed(partial(mode_covariances, spec.shape, short))
-    ridge = tau ** (1 / order)
-    total = backend.xp.linalg.trace(covariances[0])[:, None, None]
-    scale = (1 - ridge) * reciprocal(backend.xp.abs(total) ** (1 - 1 / order))
-    metrics: list[Metric] = []
-    for i, mode in enumerate(spec.modes):
-        if i in short:
-            matrix = ridge * backend.eye(mode.size) + scale * covariances[short.index(i)]
-            metrics.append(Dense.of(matrix, mode.smoothness))
-        else:
-            rows = all_fibres(operator.matrix(), spec.shape, i)
-            metrics.append(LowRank.of(ridge, (scale / ridge) ** 0.5 * rows))
-    return metrics, covariances
-
-
-def _short_modes(operator: Operator, spec: BlockSpec) -> list[int]:
-    """All but a mode with so few fibres that its metric is a ridge plus a matrix of low rank."""
-    n_cells, has_ridge = operator.n_scores * prod(spec.shape), min(spec.tau or (0.0,)) > 1e-6
-    return [
-        i
-        for i, mode in enumerate(spec.modes)
-        if 2 * n_cells > mode.size**2 or mode.smoothness or not has_ridge
-    ]
-
-
-def _unseen(spec: BlockSpec, backend: Backend) -> Array | None:
-    """The factors pass through cells that no row has, but are 0 in a slab that is wholly absent."""
-    if not spec.unobserved:
-        return None
-    xp, cells = backend.xp, [0.0] * prod(spec.shape)
-    for cell in spec.unobserved:
-        cells[cell] = _UNSEEN_SHARE
-    shares = xp.reshape(backend.asarray(cells), spec.shape)
-    modes = range(len(spec.shape))
-    slabs = [xp.min(shares, axis=tuple(k for k in modes if k != i), keepdims=True) for i in modes]
-    return xp.reshape(xp.where(sum(slabs) > 0, 0.0, shares), (1, 1, -1))
-
-
-def _require_metric(size: int, backend: Backend, remedy: str) -> None:
-    require_memory(40 * size**2, backend, f"The metric of a mode of length {size}", remedy)
-
-
-def _variance_bound(operator: Operator) -> Array:
-    xp, spread = operator.backend.xp, norm(operator.deviation[:, None, :])
-    if min(operator.width, operator.n_scores) > _SMALL_GRAM:
-        return spread * spread
-    products = operator.smaller_gram() / (spread * spread + TINY)
-    return spread * spread * norm(xp.reshape(products, (products.shape[0], 1, -1)))
 
 
 def _total(terms: Array) -> Array:

@@ -23,6 +23,8 @@ def matmul(a: Array, b: Array) -> Array:
 
     Of two matrices, b may be sparse.
     """
+    if type(b) is np.ndarray:
+        return a @ b
     if is_sparse_matrix(b):
         return (transposed(b) @ a.mT).mT
     return a @ b if (backend := backend_of(a)).library != "cupy" else backend.cuda.matmul(a, b)

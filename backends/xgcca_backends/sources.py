@@ -51,6 +51,8 @@ def is_resident(source: Source, backend: Backend) -> bool:
 
 def is_sparse(source: Source) -> bool:
     """A sparse matrix, in memory or in a file, or a Dask array of them."""
+    if type(source) is np.ndarray:
+        return False
     if compat.is_dask_array(source):
         return is_sparse_matrix(source._meta)
     return is_sparse_matrix(source) or isinstance(source, SparseFile | SparseColumns)

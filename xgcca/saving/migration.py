@@ -30,15 +30,21 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "score_map": {"part_covariance": None},
     "ngcano": {"links": None},
     "coding": {"deviation": None, "removed_share": None, "covariate_mean": None, "slopes": None},
     "rgcca": {"common_explained": None, "route": ""},
     "search": {"metric": "score"},
     "head": {"seen": None, "n_rows": None},
-    "standardiser": {"removed_share": None, "covariate_mean": None, "slopes": None},
+    "standardiser": {
+        "deviation": None,
+        "removed_share": None,
+        "covariate_mean": None,
+        "slopes": None,
+    },
     "repair": {"covariates": None},
     "schema": {"within": False, "covariates": None},
-    "block": {"pooled": None, "adjusted": False},
+    "block": {"unobserved": {"tuple": []}, "pooled": None, "adjusted": False},
     "gcca": {"route": "", "taus": None},
 }
 """By record or estimator, what format 1 lacks, with the value that gives its results."""

@@ -103,8 +103,11 @@ def test_tuning_selection_and_prediction_run_on_every_backend(backend):
     )
 
 
-def test_processes_change_nothing():
-    assert_allclose(summary(*CASES["rgcca"], n_jobs=2), summary(*CASES["rgcca"]), atol=1e-6)
+@pytest.mark.parametrize("workers", ["loky", "multiprocessing"])
+def test_processes_change_nothing(workers):
+    with joblib.parallel_config(backend=workers):
+        spread = summary(*CASES["rgcca"], n_jobs=2)
+    assert_allclose(spread, summary(*CASES["rgcca"]), atol=1e-6)
 
 
 def test_draws_and_folds_spread_over_dask_workers():

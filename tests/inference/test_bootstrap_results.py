@@ -229,3 +229,30 @@ def test_bad_arguments_are_refused(options, message):
 def test_draws_that_would_not_fit_in_memory_are_refused_at_once():
     with pytest.raises(ValueError, match="keep_draws=False"):
         bootstrap(RGCCA(), study(0, 10, [10**5, 2], [])[0], n_resamples=10**6, keep_draws=True)
+
+
+def test_intervals_reach_weights_that_noise_columns_have_diluted():
+    own = bootstrap(RGCCA(), study(0, 100, [1200, 60], [1])[0], n_resamples=40, random_state=0)
+    weights, truth = own.weights[0], 20**-0.5
+    assert weights.estimate[:20].mean() < 0.7 * truth
+    assert np.mean((weights.lower[:20] < truth) & (truth < weights.upper[:20])) >= 0.9
+    assert 0 < weights.lower[:20].min() < weights.upper[:20].max() < 1.6 * truth
+
+
+def test_only_a_non_negative_mode_has_its_limits_kept_above_zero():
+    rng = np.random.default_rng(0)
+    y, band = rng.uniform(0, 3, 40), np.exp(-0.5 * (np.arange(12) - 8) ** 2)
+    tensor = np.multiply.outer(y, np.outer(band, [0, 1, 2])) + 0.3 * rng.normal(size=(40, 12, 3))
+    options = {"n_resamples": 20, "random_state": 0}
+    first, second = bootstrap(MGCCA(nonnegative=[{1: True}]), [tensor], y, **options).factors[0]
+    assert first.lower.min() == 0 > second.lower.min()
+    assert bootstrap(MGCCA(nonnegative=True), [tensor], y, **options).weights[0].lower.min() == 0
+
+
+def test_components_of_equal_strength_are_reported_and_others_are_not():
+    rng = np.random.default_rng(0)
+    factors = np.linalg.qr(rng.standard_normal((300, 3)))[0] * 300**0.5
+    blocks = [factors.repeat([8, 3, 3], axis=1) + rng.standard_normal((300, 14)) for _ in range(2)]
+    with pytest.warns(UserWarning, match="Components 2 and 3 are too close"):
+        result = bootstrap(RGCCA(5), blocks, n_resamples=60, random_state=0)
+    assert result.close_components == [(2, 3)]

@@ -3,9 +3,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from asv_bench.error_rates import study
-from xgcca import GCCA, NGCANO, RGCCA, MultiblockClassifier, permutation_test
+from xgcca import GCCA, NGCANO, RGCCA, Blocks, MultiblockClassifier, bootstrap, permutation_test
 from xgcca.inference.shuffling import Shuffler
+from xgcca.linear import permuted
 from xgcca.prediction.outcome import read_for
+from xgcca.solvers.linear.permutation import criteria
+from xgcca.solvers.linear.routes import Route
 
 BLOCKS = study(0, 60, [6, 6, 6], [2])[0]
 
@@ -81,6 +84,8 @@ def test_rows_stay_among_those_that_the_same_blocks_have():
     ("options", "message"),
     [
         ({"n_permutations": 0}, "n_permutations"),
+        ({"n_permutations": 10**9}, "at most 1000000"),
+        ({"flip_signs": "no"}, "flip_signs"),
         ({"exchange": "rows"}, "exchange is 'rows'"),
         ({"exchange": "within"}, "needs groups"),
         ({"groups": np.arange(3).repeat([10, 20, 30])}, 'exchange="within"'),
@@ -97,3 +102,81 @@ def test_what_a_fit_refuses_is_refused():
         permutation_test(RGCCA(tau=0), study(0, 10, [20, 20], [])[0])
     with pytest.raises(ValueError, match="at least two blocks"):
         permutation_test(RGCCA.from_method("pca"), BLOCKS[:1])
+
+
+def test_an_outcome_that_the_model_would_ignore_is_refused():
+    for model in (GCCA(1), NGCANO(1)):
+        with pytest.raises(ValueError, match="MultiblockRegressor"):
+            permutation_test(model, BLOCKS, np.arange(60.0))
+
+
+@pytest.mark.parametrize(
+    "model", [GCCA(3), RGCCA.from_method("gcca", n_components=3)], ids=["gcca", "superblock"]
+)
+def test_a_second_factor_is_found_among_single_variables(model):
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(300, 2)).repeat(4, axis=1) + 0.5 * rng.normal(size=(300, 8))
+    test = permutation_test(model, list(columns.T), n_permutations=39, random_state=0)
+    assert test.pvalues.tolist() == [0.025, 0.025, 1]
+
+
+def test_a_factor_that_weight_deflation_leaves_behind_is_not_counted_twice():
+    blocks = study(0, 100, [12, 12], [2])[0]
+    model = RGCCA(2, deflation="weights", n_nonzero=2)
+    second = permutation_test(model, blocks, n_permutations=1).statistics[1]
+    assert_allclose(second, RGCCA(2, n_nonzero=2).fit(blocks).criterion_[1], rtol=1e-5)
+    assert second < model.fit(blocks).criterion_[1] / 10
+
+
+def test_a_link_between_blocks_that_have_no_second_component_is_tested_once():
+    test = permutation_test(RGCCA([2, 1, 1]), BLOCKS, n_permutations=39, random_state=0)
+    assert test.pvalues[0] == 0.025 < 0.1 < test.pvalues[1]
+
+
+def test_without_flips_a_shared_noise_level_passes_for_agreement():
+    blocks = np.repeat([[1], [4]], 50, axis=0) * np.random.default_rng(0).normal(size=(2, 100, 30))
+    options = {"n_permutations": 99, "random_state": 0}
+    plain = permutation_test(RGCCA(), list(blocks), flip_signs=False, **options)
+    assert (plain.pvalues[0], plain.flipped_statistics) == (0.01, None)
+    assert permutation_test(RGCCA(), list(blocks), **options).pvalues[0] > 0.1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [RGCCA(2, tau=0.5), RGCCA(2, tau=0.5, superblock=True), GCCA(2, tau=0.5)],
+    ids=["rgcca", "superblock", "gcca"],
+)
+def test_a_subspace_gives_the_statistics_of_a_factorisation(model, monkeypatch):
+    blocks = study(0, 80, [90, 60, 4], [1.5, 1])[0]
+    blocks = Blocks(blocks, covariates=np.random.default_rng(0).normal(size=(80, 2)))
+
+    def statistics(growing):
+        monkeypatch.setattr(permuted, "route_of", lambda *_: Route(False, growing))
+        test = permutation_test(model, blocks, n_permutations=3, random_state=0)
+        return np.vstack([test.statistics, test.null_statistics, test.flipped_statistics])
+
+    assert_allclose(statistics((0, 1)), statistics(()), rtol=0.03)
+
+
+@pytest.mark.parametrize("scheme", ["horst", "factorial"])
+def test_the_closed_form_for_two_blocks_is_what_sweeps_reach(scheme, monkeypatch):
+    def statistics():
+        model = RGCCA(2, tau=[0.3, 1], scheme=scheme, tol=1e-14)
+        test = permutation_test(model, BLOCKS[:2], n_permutations=5, random_state=0)
+        return [test.null_statistics, test.flipped_statistics]
+
+    exact = statistics()
+    monkeypatch.setattr(criteria, "_closed_form", lambda _: None)
+    assert_allclose(exact, statistics(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("run", [permutation_test, bootstrap])
+@pytest.mark.parametrize("model", [RGCCA(2), GCCA(2), NGCANO(1, hidden=2, penalty=0.1)], ids=repr)
+def test_the_observed_rows_are_fitted_once(run, model, monkeypatch):
+    fit, refit, sizes = type(model)._fit, type(model)._refit, []
+    monkeypatch.setattr(type(model), "_fit", lambda *own: sizes.append("fit") or fit(*own))
+    monkeypatch.setattr(
+        type(model), "_refit", lambda *own: sizes.append(len(own[2])) or refit(*own)
+    )
+    run(model, BLOCKS, **{"n_resamples" if run is bootstrap else "n_permutations": 3})
+    assert sizes == (["fit", 3] if run is bootstrap else ["fit"])

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from xgcca.solvers.core.algebra import inverse_root, join
+from xgcca.solvers.core.algebra import TINY, inverse_root, join, product
 from xgcca.solvers.core.rearrangement import Rearrangement
+from xgcca.solvers.linear import costs
+from xgcca.solvers.linear.ascent.pairs import dense_basis
 from xgcca.solvers.linear.components.deflation import (
     DeflatedBlock,
     Found,
@@ -22,7 +24,7 @@ from xgcca.solvers.linear.data.operators import Deflatable, Operator, Stored, jo
 from xgcca.solvers.linear.permutation.rearranged import rearranged
 from xgcca.solvers.linear.permutation.stepwise import Removed, Statistic, in_coordinates, stepwise
 from xgcca.solvers.linear.problem import Problem
-from xgcca_backends import Array
+from xgcca_backends import Array, eigvalsh, gram, namespace
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,41 @@ def permuted_criteria(
     first = blocks = [
         _block(operator.keeping_kernel(), problem, 0, j) for j, operator in enumerate(operators)
     ]
-    steps, removed = [], list[Removed]()
+    steps, removed = list[Statistic](), list[Removed]()
     for h, specs in enumerate(problem.specs):
         if h:
             blocks, scores = list(blocks), Removed()
             for j, block in enumerate(blocks):
-                if is_deflated(problem, j, h):
+                if is_deflated(problem, j, h) and j not in narrow[h][0]:
                     own = weights[j][:, h - 1 : h, :]
                     scores[j] = block.operator.times(own)
                     blocks[j] = after_own_score(block, Found(own, scores[j], None, None), specs[j])
             removed.append(scores)
         tested = [first[j] if j in narrow[h][0] else block for j, block in enumerate(blocks)]
-        steps.append(_Step(with_new_links(problem, h), h, tested, *narrow[h]))
+        step = _Step(with_new_links(problem, h), h, tested, *narrow[h])
+        steps.append(_closed_form(step) or step)
     return partial(stepwise, steps, removed, bases)
+
+
+def _closed_form(step: _Step) -> Statistic | None:
+    """Two dense blocks that are linked only to each other need no sweeps, if one is narrow."""
+    problem, links = step.problem, step.problem.connection
+    if len(links) != 2 or links[0][0] or links[1][1]:
+        return None
+    bases = [own for block in step.blocks if (own := dense_basis(block.solver)) is not None]
+    if len(bases) != 2:
+        return None
+    short, long = sorted(range(2), key=lambda j: bases[j].shape[1])
+
+    def criterion(moves: Sequence[Rearrangement]) -> Array:
+        cross = product(moves[long].undo(moves[short].apply(bases[short])), bases[long].mT)
+        xp = namespace(cross)
+        size = xp.max(xp.abs(cross)) + TINY
+        top = size * xp.sqrt(xp.abs(eigvalsh(gram(cross.mT / size))[:, 0]))
+        return 2 * links[0][1] * problem.scheme.function(top)
+
+    # One product for each coordinate takes the place of two for each sweep.
+    return criterion if bases[short].shape[1] <= 2 * costs.SWEEPS else None
 
 
 def _block(operator: Operator, problem: Problem, component: int, j: int) -> DeflatedBlock:

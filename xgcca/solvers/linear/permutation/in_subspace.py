@@ -16,14 +16,15 @@ from xgcca.solvers.linear.subspace.growth import Effort
 from xgcca.solvers.linear.subspace.variates import variates_in_subspace
 from xgcca_backends import Array
 
-# A statistic falls short by less than the square of this. The observed one is treated alike.
-_TOL, _MAX_ROUNDS = 0.1, 30
+# A statistic falls short by about the square of its tolerance, and the observed one is treated
+# alike. Eigenvalues include the blocks' own variance, and so differ by much less than criteria.
+_CRITERION_TOL, _EIGENVALUE_TOL, _MAX_ROUNDS = 0.1, 0.02, 30
 
 
 def criteria_in_subspace(
     operators: Sequence[Deflatable], weights: list[Array], problem: Problem, growing: Sequence[int]
 ) -> Statistic:
-    effort = Effort(tuple(growing), _TOL, _MAX_ROUNDS)
+    effort = Effort(tuple(growing), _CRITERION_TOL, _MAX_ROUNDS)
     problems = [only_component(with_new_links(problem, h), s) for h, s in enumerate(problem.specs)]
     solvers = [partial(leading_criterion, problem=own, effort=effort) for own in problems]
     return _steps(operators, weights, solvers, partial(is_deflated, problem))
@@ -36,7 +37,7 @@ def eigenvalues_in_subspace(
     block_weights: Sequence[float],
     growing: Sequence[int],
 ) -> Statistic:
-    effort = Effort(tuple(growing), _TOL, _MAX_ROUNDS)
+    effort = Effort(tuple(growing), _EIGENVALUE_TOL, _MAX_ROUNDS)
     chosen = Shrinkage([(tau,) for tau in taus], [(1.0,)] * len(taus))
 
     def eigenvalue(moved: Sequence[Operator]) -> Array:

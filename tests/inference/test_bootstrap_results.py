@@ -256,3 +256,11 @@ def test_components_of_equal_strength_are_reported_and_others_are_not():
     with pytest.warns(UserWarning, match="Components 2 and 3 are too close"):
         result = bootstrap(RGCCA(5), blocks, n_resamples=60, random_state=0)
     assert result.close_components == [(2, 3)]
+
+
+def test_single_variables_do_not_agree_in_a_component_of_noise():
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=300) + rng.normal(size=(8, 300))
+    result = bootstrap(GCCA(2), list(columns), n_resamples=59, random_state=0)
+    first, second = np.transpose(result.component_pvalues)
+    assert first.max() == 1 / 60 < 0.05 < second.min()

@@ -17,6 +17,7 @@ from xgcca.inference.intervals import (
     Sampling,
     allowing_for_dilution,
     fisher,
+    linked_agreements,
     mapped,
     shared_pvalues,
     summarise,
@@ -148,7 +149,7 @@ def _shared(model: Model, tally: DrawResults) -> list[Array | None]:
     counts = [scores.shape[1] for scores in model.training_scores]
     if len(model.schema.blocks) == 1:
         return [None] * len(counts)
-    pvalues = shared_pvalues(tally.each["held_out"], model.links())
+    pvalues = shared_pvalues(tally.each["agreements"])
     superblock = np.minimum(2 * pvalues.min(axis=1), 1)
     return [own[:count] for own, count in zip([*pvalues.T, superblock], counts, strict=False)]
 
@@ -194,6 +195,7 @@ class _Observed:
     values: Quantities
     shapes: dict[tuple[str, int], tuple[int, ...]]
     correlations: Array
+    links: Array
     nonnegative: set[tuple[str, int]]
     common_sign: bool
     keep_draws: bool
@@ -207,11 +209,15 @@ class _Observed:
         inside, outside = to_host(
             xp.stack([block_correlations(own, w, data.present) for w in (weights, left_out)])
         )
+        # Matching looks at every row, so a test on the rows left out must do without it.
+        held_out = np.where(inside < 0, -outside, outside)
         each = {
             "inside": _matched_correlations(inside, matches),
             "outside": _matched_correlations(outside, matches),
-            # Matching looks at every row, so a test on the rows left out must do without it.
-            "held_out": np.where(inside < 0, -outside, outside),
+            "held_out": held_out,
+            # Blocks that approximate one variate must agree with its sign. Otherwise single
+            # variables, whose scores never change, would agree in every component.
+            "agreements": linked_agreements(outside if self.common_sign else held_out, self.links),
         }
         tally, sums = DrawResults(dict(each), {"turned": are_turned(mixtures).sum(axis=0)}), {}
         for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
@@ -286,6 +292,7 @@ def _observe(
         values,
         {(name, block): tuple(estimates[name][block].shape[1:]) for name, block in values},
         to_host(block_correlations(scores[: len(data.sources)], weights, data.present)),
+        model.links(),
         _nonnegative(model.nonnegative_modes(data)),
         model.has_variates,
         keep_draws,

@@ -12,6 +12,8 @@ from xgcca_backends import Array, namespace
 
 # Far enough from 1 for correlations that were rounded in single precision.
 _ALMOST_ONE = 1 - 1e-5
+# Draws cannot measure a smaller cosine between the weights and the truth.
+_LEAST_COSINE = 0.2
 
 
 @dataclass(frozen=True)
@@ -122,13 +124,13 @@ def allowing_for_dilution(weights: Estimate, sampling: Sampling) -> Estimate:
     is_dense = np.all((estimate != 0) | (error == 0), axis=-1, keepdims=True) & (squares > 0)
     k = np.vecdot(weights.mean, estimate)[..., None] / np.where(is_dense, squares, 1.0)
     k = np.where(is_dense, k, 1.0).clip(0.5**0.5, 1)
-    # Even a random direction has c² = 1 / p.
-    c = np.sqrt(np.maximum(2 - 1 / k**2, 1 / estimate.shape[-1]))
-    lower, upper = ((estimate + sign * sampling.reach * error / k) / c for sign in (-1, 1))
+    c = np.sqrt(np.maximum(2 - 1 / k**2, _LEAST_COSINE**2))
+    # Only the part that stands out from the noise is known to have been diluted.
+    lost = np.maximum(np.abs(estimate) - sampling.reach * error, 0) * (1 / c - 1)
     return replace(
         weights,
-        lower=np.where(weights.lower < 0, np.minimum(weights.lower, lower), weights.lower),
-        upper=np.where(weights.upper > 0, np.maximum(weights.upper, upper), weights.upper),
+        lower=weights.lower - lost * (estimate < 0),
+        upper=weights.upper + lost * (estimate > 0),
     )
 
 
@@ -137,15 +139,15 @@ def share_not_positive(values: Array) -> Array:
     return (1 + np.sum(values <= 0, axis=0)) / (1 + np.sum(~np.isnan(values), axis=0))
 
 
-def shared_pvalues(held_out: Array, links: Array) -> Array:
-    """(H, J): the evidence that a block's component agrees with the blocks that it is linked to.
+def linked_agreements(correlations: Array, links: Array) -> Array:
+    """(B, H, J): the sum of each block's correlations (B, H, J, J) with those it is linked to."""
+    counted = ~np.isnan(correlations) * links
+    return np.where(counted.any(axis=-1), np.vecdot(np.nan_to_num(correlations), counted), np.nan)
 
-    `held_out` (B, H, J, J) holds the correlations on the rows that each draw left out, with the
-    signs that the draw itself gave them. A component counts only after the earlier ones.
-    """
-    counted = ~np.isnan(held_out) * links * (1 - np.eye(len(links)))
-    agreements = np.sum(np.nan_to_num(held_out) * counted, axis=-1)
-    pvalues = share_not_positive(np.where(counted.any(axis=-1), agreements, np.nan))
+
+def shared_pvalues(agreements: Array) -> Array:
+    """(H, J), from agreements on the rows left out. A component counts after the earlier ones."""
+    pvalues = share_not_positive(agreements)
     return np.maximum(pvalues, np.maximum.accumulate(pvalues.min(axis=1))[:, None])
 
 

@@ -12,7 +12,6 @@ from functools import partial
 from xgcca.solvers.core.algebra import TINY, inverse_root, join, product
 from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.linear import costs
-from xgcca.solvers.linear.ascent.pairs import dense_basis
 from xgcca.solvers.linear.components.deflation import (
     DeflatedBlock,
     Found,
@@ -24,6 +23,7 @@ from xgcca.solvers.linear.data.operators import Deflatable, Operator, Stored, jo
 from xgcca.solvers.linear.permutation.rearranged import rearranged
 from xgcca.solvers.linear.permutation.stepwise import Removed, Statistic, in_coordinates, stepwise
 from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.updates.matrix import dense_basis
 from xgcca_backends import Array, eigvalsh, gram, namespace
 
 
@@ -87,7 +87,7 @@ def _closed_form(step: _Step) -> Statistic | None:
     problem, links = step.problem, step.problem.connection
     if len(links) != 2 or links[0][0] or links[1][1]:
         return None
-    bases = [own for block in step.blocks if (own := dense_basis(block.solver)) is not None]
+    bases = [own for block in step.blocks if (own := dense_basis(block.solver.updater)) is not None]
     if len(bases) != 2:
         return None
     short, long = sorted(range(2), key=lambda j: bases[j].shape[1])

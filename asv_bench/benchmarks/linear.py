@@ -25,6 +25,10 @@ def eeg():
     return workloads.multiway(500, [(200, 64)] * 3)
 
 
+def square():
+    return workloads.linear(8000, [8000, 6000])
+
+
 CASES = {
     "tall": (tall, xgcca.RGCCA(3, tau=0.5)),
     "tall-gcca": (tall, xgcca.GCCA(3, tau=0.5)),
@@ -34,6 +38,9 @@ CASES = {
     "raman": (raman, xgcca.MGCCA(2, n_init=1)),
     "eeg-separable": (eeg, xgcca.MGCCA(2, tau=0.5, metric="separable", n_init=1)),
     "eeg-exact": (eeg, xgcca.MGCCA(2, tau=0.5, n_init=1)),
+    "square": (square, xgcca.RGCCA(3, tau=0.5)),
+    "square-gcca": (square, xgcca.GCCA(3, tau=0.9)),
+    "square-sparse": (square, xgcca.RGCCA(3, n_nonzero=100)),
 }
 
 
@@ -56,6 +63,24 @@ class Fit:
         model = self.model.fit(self.blocks)
         reached = model.eigenvalues_ if isinstance(model, xgcca.GCCA) else model.criterion_
         return float(np.sum(to_host(reached)))
+
+
+class SingleCell:
+    params = (BACKENDS,)
+    param_names = ("backend",)
+    timeout = 300
+
+    def setup_cache(self):
+        return workloads.single_cell(50_000, 20_000)
+
+    def setup(self, blocks, backend):
+        on_backend([], backend)
+
+    def time_fit(self, blocks, backend):
+        xgcca.RGCCA(10, backend=backend).fit(blocks)
+
+    def peakmem_fit(self, blocks, backend):
+        self.time_fit(blocks, backend)
 
 
 class NewRows:

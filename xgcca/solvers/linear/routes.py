@@ -7,7 +7,7 @@ subspace    Large blocks are confined to a few directions, which grow. See `subs
 The first two are the direct routes. A subspace that grows too slowly gives way to them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from xgcca.solvers.linear import costs
 from xgcca.solvers.linear.costs import BlockCost
 from xgcca.solvers.linear.data.operators import KERNEL_ROWS
 from xgcca.solvers.linear.data.preprocessing import Scaling
-from xgcca.solvers.linear.problem import Problem
+from xgcca.solvers.linear.problem import BlockSpec, Problem
 from xgcca.solvers.linear.subspace.criterion import is_plain
 from xgcca.solvers.linear.subspace.working_set import support
 from xgcca_backends import free_memory, require_memory
@@ -195,20 +195,27 @@ def _in_subspace(
     size = costs.start_size(count, members) + costs.basis_limit(count)
     cells = sum(size * (block.n_rows + block.width) for block in large) + n_held * large[0].n_rows
     cells += 4 * (n_held + size * len(large)) ** 2
-    cells += sum(2 * blocks[j].size ** 2 for j in job.estimated)
+    cells += 2 * sum(blocks[j].size * blocks[j].size for j in job.estimated)
     work = repeats * (n_rounds * each + n_bases * setup)
     return _Price(work, 16 * members * cells), repeats * each
 
 
-def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **more: int) -> Job:
-    blocks = range(problem.n_blocks)
-    own = [[row[j] for row in problem.specs] for j in range(len(problem.n_components))]
-    widths = [*rows.widths, sum(rows.widths)]
-    # With τ = 0 and more variables than rows, only a factorisation finds the rank.
-    is_open = [
-        widths[j] >= rows.n_rows - 1 and any(0 in (spec.tau or ()) for spec in specs)
-        for j, specs in enumerate(own)
-    ]
+def job_of(
+    problem: Problem,
+    rows: WeightedRows,
+    scalings: Sequence[Scaling],
+    n_candidates: int = 1,
+    n_orders: int = 0,
+) -> Job:
+    """RGCCA's or MGCCA's."""
+    blocks, widths = range(problem.n_blocks), [*rows.widths, sum(rows.widths)]
+    own = list(zip(*problem.specs, strict=True))
+
+    def where(test: Callable[[int, BlockSpec], bool]) -> frozenset[int]:
+        """The blocks of which it ever holds. What holds of a superblock holds of them all."""
+        found = {j for j, specs in enumerate(own) if any(test(j, spec) for spec in specs)}
+        return frozenset(blocks if problem.n_blocks in found else found)
+
     # A working set cannot follow a superblock's weights, or a deflation that mixes the columns.
     supports = {
         j: max(support(spec.modes[0]) for spec in own[j])
@@ -216,22 +223,24 @@ def job_of(problem: Problem, rows: WeightedRows, scalings: Sequence[Scaling], **
         if not (problem.superblock or problem.deflation == "weights")
         and all(s.is_sparse and not (s.has_factors or s.is_signed) for s in own[j])
     }
-    is_whole = [
-        is_open[j] or not (j in supports or all(map(is_plain, specs)))
-        for j, specs in enumerate(own)
-    ]
-    is_estimated = [any(spec.tau is None for spec in specs) for specs in own]
-    is_one_by_one = any(is_estimated) or any(scaling.has_gaps for scaling in scalings)
-    # These deflations leave something that the deflated blocks alone do not show.
-    is_direct = is_one_by_one and problem.deflation in ("superblock", "factors")
-    hub = (lambda flags: flags[-1]) if problem.superblock else (lambda flags: False)
-    remedy = "Set tau above 0." if any(is_open) else "Use fewer variables."
-    return Job(
+    # With τ = 0 and no fewer variables than rows, only a factorisation finds the rank.
+    saturable = where(lambda j, spec: widths[j] >= rows.n_rows - 1 and 0 in (spec.tau or ()))
+    whole = saturable | where(lambda j, spec: j not in supports and not is_plain(spec))
+    estimated = where(lambda _, spec: spec.tau is None)
+    is_one_by_one = bool(estimated) or any(scaling.has_gaps for scaling in scalings)
+    if is_one_by_one and problem.deflation in ("superblock", "factors"):
+        # These deflations leave something that the deflated blocks alone do not show.
+        whole = frozenset(blocks)
+    job = Job(
         len(problem.specs),
-        n_starts=problem.n_starts,
-        whole=frozenset(j for j in blocks if is_whole[j] or hub(is_whole) or is_direct),
-        estimated=frozenset(j for j in blocks if is_estimated[j] or hub(is_estimated)),
-        supports=supports,
-        is_one_by_one=is_one_by_one,
-        remedy="Give tau as a number." if any(is_estimated) else remedy,
-    )._replace(**more)
+        n_candidates,
+        n_orders,
+        problem.n_starts,
+        whole,
+        estimated,
+        supports,
+        is_one_by_one,
+    )
+    if saturable or estimated:
+        return job._replace(remedy="Set tau above 0." if saturable else "Give tau as a number.")
+    return job

@@ -8,7 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.model_selection import KFold, RepeatedStratifiedKFold, ShuffleSplit, cross_val_score
+from sklearn.model_selection import (
+    KFold,
+    RepeatedKFold,
+    RepeatedStratifiedKFold,
+    ShuffleSplit,
+    cross_val_score,
+)
 from sklearn.svm import SVC
 
 from xgcca import (
@@ -21,7 +27,9 @@ from xgcca import (
     evaluate,
     tune,
 )
+from xgcca.core.protocol import Model
 from xgcca.datasets import make_linear
+from xgcca.inference.judges import PredictionJudge
 
 REAL = Path(__file__).parents[3] / "shared" / "reference" / "data"
 DATA = make_linear(72, (40, 12), noise=2.0, n_informative=8)
@@ -113,6 +121,25 @@ def test_noise_is_at_chance_however_many_variables_are_selected_from():
     assert 0.4 < np.mean(areas) < 0.6
 
 
+@pytest.mark.parametrize(("n_folds", "n_fits"), [(5, 15), (10, 28)])
+def test_folds_share_inner_fits_that_never_see_their_test_rows(n_folds, n_fits, monkeypatch):
+    fitted, judged, refit, judge = [], [], Model.refit, PredictionJudge.__call__
+    monkeypatch.setattr(Model, "refit", lambda *a: fitted.extend(a[-1]) or refit(*a))
+    monkeypatch.setattr(PredictionJudge, "__call__", lambda *a: judged.append(a[1]) or judge(*a))
+    regressor, y = MultiblockRegressor(RGCCA()), LATENT[:, 0]
+    shared = evaluate(regressor, BLOCKS, y, cv=n_folds, n_repeats=2)
+    assert (len(fitted), len(judged)) == (2 * n_fits, 2 * n_folds)
+    for fits in judged:
+        outer, inner = fits.split.folds, fits.inner
+        assert not (inner.training * (outer.held_out + inner.held_out)).any()
+        assert_array_equal(inner.held_out.sum(axis=0), outer.training[0])
+    last = RGCCA().fit(BLOCKS, y, inner.training[-1]).transform(BLOCKS)["a"]
+    assert_allclose(fits.scores[0][0, -1], last, atol=1e-6)
+    folds = RepeatedKFold(n_splits=n_folds, n_repeats=2, random_state=0)
+    alone = evaluate(regressor, BLOCKS, y, cv=folds)
+    assert shared.scores["r2"] == pytest.approx(alone.scores["r2"], abs=0.02)
+
+
 def test_workers_and_batches_change_nothing_and_networks_take_part():
     regressor, y = MultiblockRegressor(RGCCA(2)), LATENT[:, 0]
     plain = evaluate(regressor, BLOCKS, y, cv=3, n_repeats=2)
@@ -125,9 +152,9 @@ def test_workers_and_batches_change_nothing_and_networks_take_part():
 
 
 def test_a_search_gives_its_best_settings_and_a_bare_model_is_refused():
-    search = tune(MultiblockClassifier(RGCCA()), BLOCKS, {"tau": [0.5, 1.0]}, CLASSES)
+    search = tune(MultiblockClassifier(RGCCA()), BLOCKS, {"tau": [0.5, 1.0]}, CLASSES, cv=3)
     with pytest.warns(UserWarning, match="optimistic"):
-        result = evaluate(search, BLOCKS, CLASSES)
+        result = evaluate(search, BLOCKS, CLASSES, cv=3)
     assert_array_equal(result.fold_scores, search.fold_scores_[search.best_index_])
     with pytest.raises(TypeError, match=r"not RGCCA\. Wrap"):
         evaluate(RGCCA(), BLOCKS, CLASSES)

@@ -28,9 +28,17 @@ _ROUNDING = {"float32": 1e-5, "float64": 1e-9}
 
 
 def cross_validate(
-    families: list[Family], n_candidates: int, whole: Split, judge: Judge, schedule: Schedule
+    families: list[Family],
+    n_candidates: int,
+    whole: Split,
+    judge: Judge,
+    schedule: Schedule,
+    run_of: int = 1,
 ) -> Array:
-    """Objects (candidates, F). NaN where a candidate has more components than the data allow."""
+    """Objects (candidates, F). NaN where a candidate has more components than the data allow.
+
+    Each `run_of` folds stay in one batch, where equal fits are made once.
+    """
     data, batches = whole.training, list[Family]()
     for asked in families:
         (fits, served, nests), room = _within_rank(
@@ -43,6 +51,10 @@ def cross_validate(
     members = schedule.members(batches[0].fits[0], data, cached_bytes=_SMALL_BYTES * is_small)
     fits_per_fold = 1 + len(judge.inner_folds(whole.fold(0)))
     size = min(max(members // fits_per_fold, 1), len(whole.folds)) if whole.shares_data else 1
+    if run_of > 1:
+        # The runs are cut evenly only by a number that divides theirs.
+        most = max(2 * size // run_of, 1)
+        size = run_of * max(k for k in range(1, most + 1) if len(whole.folds) % (k * run_of) == 0)
     # A batch is one candidate on many folds, or many candidates on one: whichever makes fewer.
     most = max(len(family.fits) for family in batches)
     by_candidate = most == 1 or (is_small and most < size * fits_per_fold)
@@ -50,23 +62,28 @@ def cross_validate(
     def run(positions: range) -> DrawResults:
         splits = [whole.fold(position).as_seen() for position in positions]
         inner = list(map(judge.inner_folds, splits))
-        weights = [
-            np.vstack([s.folds.training, k.training]) for s, k in zip(splits, inner, strict=True)
+        distinct: dict[bytes, int] = {}
+        places = [
+            [
+                distinct.setdefault(row.tobytes(), len(distinct))
+                for row in np.vstack([own.folds.training, further.training])
+            ]
+            for own, further in zip(splits, inner, strict=True)
         ]
-        ends = np.cumsum([0, *map(len, weights)])
+        weights = np.stack(list(map(np.frombuffer, distinct)))
         results = np.full((len(splits), n_candidates), np.nan, object)
-        refit = partial(_scores, splits[0], np.vstack(weights), members, by_candidate)
+        refit = partial(_scores, splits[0], weights, members, by_candidate)
         for batch in batches:
             family, scores = _within_rank(batch, refit)
             for fold, own in enumerate(splits):
-                parts = [block[:, ends[fold] : ends[fold + 1]] for block in scores]
+                parts = [block[:, _index(places[fold])] for block in scores]
                 fits = FoldFits(Model(family.fits[0]), own, inner[fold], parts)
                 for candidate, result in _judged(family, fits, judge):
                     results[fold, candidate] = result
         return DrawResults({"results": results}, {})
 
     size = size if by_candidate else 1
-    return schedule.run(run, len(whole.folds), size, data.backend, "folds").each["results"].T
+    return schedule.run(run, len(whole.folds), size, data, "folds").each["results"].T
 
 
 def _within_rank(family: Family, attempt: Callable[[list[Any]], Any]) -> tuple[Family, Any]:
@@ -109,10 +126,16 @@ def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int,
     for count, pairs in by_count.items():
         for part in split(pairs, -(-len(pairs) // size)):
             members, candidates = map(list, zip(*part, strict=True))
-            # A slice copies nothing.
-            which = slice(members[0], members[0] + 1) if len(members) == 1 else members
-            own = fits._replace(scores=[block[which, :, :, :count] for block in fits.scores])
+            own = fits._replace(
+                scores=[block[_index(members), :, :, :count] for block in fits.scores]
+            )
             yield from zip(candidates, judge(own, candidates), strict=True)
+
+
+def _index(positions: list[int]) -> list[int] | slice:
+    """A slice where they are consecutive, since that copies nothing."""
+    run = range(positions[0], positions[-1] + 1)
+    return slice(run.start, run.stop) if positions == list(run) else positions
 
 
 def _ranks(fits: FoldFits) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from xgcca.inference.batches import Schedule
 from xgcca.inference.cross_validation import cross_validate
 from xgcca.inference.folds import Split
 from xgcca.inference.grids import Family
-from xgcca.inference.judges import PredictionJudge, Tested, pooled
+from xgcca.inference.judges import PredictionJudge, SharingJudge, Tested, pooled
 from xgcca.inference.study import private_copy
 from xgcca.inputs import Dataset
 from xgcca.inputs.messages import warn
@@ -22,6 +22,9 @@ from xgcca.prediction.labels import labelled_rows
 from xgcca.prediction.metrics import Predictions, default_scoring, known_mean, recalls
 from xgcca.prediction.outcome import Outcome, is_predictor, model_of, outcome_names, read_for
 from xgcca_backends import Array
+
+# Fewer folds would leave the inner fits too few rows, and more would make a batch too large.
+_SHARING_FOLDS = range(5, 51)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class EvaluationResult:
         each class's ROC curve against the rest. For numbers: "r2", "rmse" and "mae", each averaged
         over the outcomes.
     fold_scores : (n_folds,)
-        Each fold's accuracy or R², as `cross_val_score` gives them.
+        Each fold's accuracy or R², as `cross_val_score` gives them for the same splitter.
     predictions : (n,) or (n, n_outcomes)
         Each row's held-out prediction: the commonest over the repeats, or their mean. NaN, or None
         among classes, where a row was never tested.
@@ -106,7 +109,8 @@ def evaluate(
         Blocks of shape (n, ...).
     y : array-like of shape (n,) or (n, q)
     cv, n_repeats, random_state
-        The folds, as for `MultiblockSearch`.
+        The folds, as for `MultiblockSearch`. Given as a number from 5 to 50, they also serve to
+        cross-fit the head, which saves many fits.
     groups, sample_weight : array-like with n rows, optional
         No group is split between training and testing. Weights count in fitting and in scoring.
     n_jobs, batch_size, progress
@@ -145,7 +149,10 @@ def evaluate(
     truth = Outcome.of(split.testing.unfilled or split.testing)
     family = Family([clone(model.estimator)], [[(h, h + 1) for h in range(count)]], nests=False)
     judge = PredictionJudge([predictor.head] * count, predictor.cross_fit, truth)
-    results = cross_validate([family], count, split, judge, schedule)
+    run_of = 1
+    if isinstance(cv, Integral) and int(cv) in _SHARING_FOLDS and split.shares_data:
+        judge, run_of = SharingJudge.of(judge, split.folds, int(cv)), int(cv)
+    results = cross_validate([family], count, split, judge, schedule, run_of)
     if any(isinstance(result, float) for result in results[-1]):
         raise ValueError(
             f"In some fold, the rank of a block is less than the {count} components. Ask for fewer."
@@ -204,7 +211,6 @@ def _from_block(result: Tested, block: int | None) -> Tested:
 
 def _metrics(predictions: Predictions) -> dict[tuple[str, int | None], float]:
     """By name and by the position of the class or outcome, which is None for all together."""
-    predictions = replace(predictions, output=cache(predictions.output))
     overall: dict[str, float] = {}
     if predictions.truth.classes is None:
         each = predictions.errors()

@@ -42,6 +42,8 @@ class Split:
     folds: Folds
     splits_labels: bool
     """Whether some fold tests only a part of the rows of a label of `within`."""
+    first: int = 0
+    """The position of the first of these folds among all."""
 
     @classmethod
     def of(
@@ -82,7 +84,7 @@ class Split:
         return cls(training, testing, folds, splits_labels)
 
     def fold(self, position: int) -> Self:
-        return replace(self, folds=self.folds[position : position + 1])
+        return replace(self, folds=self.folds[position : position + 1], first=position)
 
     @property
     def shares_data(self) -> bool:

@@ -4,20 +4,20 @@ Shapes: n rows, C candidates that form one batch, and K inner folds.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from xgcca.core.protocol import Model
 from xgcca.inference.folds import Split
 from xgcca.inputs import Dataset
-from xgcca.prediction.cross_fitting import inner_folds, out_of_fold, predictor_scores
+from xgcca.prediction.cross_fitting import N_INNER_FOLDS, inner_folds, out_of_fold, predictor_scores
 from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.metrics import Predictions
 from xgcca.prediction.outcome import Outcome
 from xgcca.solvers.core.agreement import agreement, block_correlations
-from xgcca.solvers.core.folds import Folds
+from xgcca.solvers.core.folds import Folds, covering_sets
 from xgcca_backends import Array, to_host
 
 
@@ -132,6 +132,34 @@ class PredictionJudge:
 
     def _outcome(self, data: Dataset) -> Outcome:
         return self.truth if data.unfilled is None else Outcome.of(data)
+
+
+@dataclass(frozen=True)
+class SharingJudge(PredictionJudge):
+    """Builds the inner folds from the outer ones, so that several folds share each inner fit.
+
+    Such a fit leaves out a set of folds. It serves each of them, whose rows it has not seen, with
+    the scores of the others' rows. Ten folds then need 18 inner fits in place of 50.
+    """
+
+    fold_of_row: Array = None
+    """(repeats, n)."""
+    left_out: Array = None
+    """(sets, folds of a repeat)."""
+
+    @classmethod
+    def of(cls, judge: PredictionJudge, folds: Folds, n_folds: int) -> Self:
+        """Each run of `n_folds` must test every row once."""
+        fold_of_row = folds.tested.reshape(-1, n_folds, len(folds.weights)).argmax(axis=1)
+        left_out = covering_sets(n_folds, 1 + round((n_folds - 1) / N_INNER_FOLDS))
+        return cls(**vars(judge), fold_of_row=fold_of_row, left_out=left_out)
+
+    def inner_folds(self, split: Split) -> Folds:
+        if not len(usual := super().inner_folds(split)):
+            return usual
+        repeat, fold = divmod(split.first, self.left_out.shape[1])
+        absent = self.left_out[self.left_out[:, fold]][:, self.fold_of_row[repeat]]
+        return replace(usual, trained=~absent, tested=absent & (absent.cumsum(axis=0) == 1))
 
 
 def pooled(results: Sequence[Tested], truth: Outcome) -> Predictions:

@@ -179,9 +179,7 @@ class ByPermutation:
             total = nulls.sum(axis=-1) if component is None else nulls[..., component - 1]
             return DrawResults({"totals": objects([total])}, {})
 
-        results = self.schedule.run(run, len(settings), 1, data.backend, "candidates").each[
-            "totals"
-        ]
+        results = self.schedule.run(run, len(settings), 1, data, "candidates").each["totals"]
         fitted = np.array([not isinstance(own, ValueError) for own in results])
         if not fitted.any():
             raise results[0]

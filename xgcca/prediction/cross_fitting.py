@@ -19,7 +19,9 @@ from xgcca.prediction.outcome import Outcome, held_together, on_host
 from xgcca.solvers.core.folds import Folds, units_by_outcome
 from xgcca_backends import Array
 
-_N_FOLDS = 5
+N_INNER_FOLDS = 5
+# Keeps a component that a refit lacks from making the regression singular.
+_ROUNDING = 1e-14
 # With p variables of noise, a class of m rows stands a squared distance of p (1/m + 1/(n − m))
 # from the rest on the training rows, and a regression reaches an R² of p/n. Beyond these, it shows.
 _MOST_CHANCE_DISTANCE, _MOST_CHANCE_R2 = 0.4, 0.2
@@ -28,14 +30,14 @@ _MOST_CHANCE_DISTANCE, _MOST_CHANCE_R2 = 0.4, 0.2
 def inner_folds(cross_fit: Any, data: Dataset, outcome: Outcome, weights: Array) -> Folds:
     """The K refits whose scores the head learns from, among rows with `weights`. K may be 0."""
     wanted = one_of(cross_fit, "cross_fit", ("auto", True, False))
-    groups = held_together(data, _N_FOLDS, weights)
+    groups = held_together(data, N_INNER_FOLDS, weights)
     units = units_by_outcome(outcome.values[:, 0], weights, groups)
-    has_enough = units.max() + 1 >= _N_FOLDS
+    has_enough = units.max() + 1 >= N_INNER_FOLDS
     if wanted == "auto":
         wanted = has_enough and _overfits(data, outcome, weights)
     elif wanted and not has_enough:
-        raise ValueError(f"cross_fit=True needs at least {_N_FOLDS} rows, or groups if given.")
-    return Folds.dealt(units, weights, _N_FOLDS)[: _N_FOLDS * bool(wanted)]
+        raise ValueError(f"cross_fit=True needs at least {N_INNER_FOLDS} rows, or groups if given.")
+    return Folds.dealt(units, weights, N_INNER_FOLDS)[: N_INNER_FOLDS * bool(wanted)]
 
 
 def _overfits(data: Dataset, outcome: Outcome, weights: Array) -> bool:
@@ -77,13 +79,15 @@ def out_of_fold(scores: Array, refits: Array, folds: Folds) -> Array:
     weights = folds.training * has
     shares = (weights / _positive(weights.sum(axis=1, keepdims=True)))[:, None, :]
     wanted, given = (np.where(has[:, None], own, 0.0) for own in (scores[..., None, :, :], refits))
-    unit = _positive(np.abs(wanted).max(axis=(-2, -1), keepdims=True))
-    wanted, given = (wanted / unit).mT, (given / unit).mT
+    unit, other = (
+        _positive(np.abs(own).max(axis=(-2, -1), keepdims=True)) for own in (wanted, given)
+    )
+    wanted, given = (wanted / unit).mT, (given / other).mT
     centre = wanted @ shares.mT
     wanted, given = wanted - centre, given - given @ shares.mT
     weighted = given * shares
     spread = weighted @ given.mT
-    turn = np.linalg.pinv(spread, rtol=1e-13, hermitian=True) @ (weighted @ wanted.mT)
+    turn = np.linalg.solve(spread + _ROUNDING * np.eye(spread.shape[-1]), weighted @ wanted.mT)
     # A regression shrinks an unstable component, which new rows will not do.
     reached = np.sum(turn * (spread @ turn), axis=-2)[..., None]
     stretch = np.sqrt(wanted**2 @ shares.mT / _positive(reached))
@@ -93,4 +97,4 @@ def out_of_fold(scores: Array, refits: Array, folds: Folds) -> Array:
 
 
 def _positive(values: Array) -> Array:
-    return np.where(values > 0, values, np.inf)
+    return np.where(values > 0, values, 1.0)

@@ -50,7 +50,14 @@ class Head:
         if self.estimator is not None:
             values = getattr(self.estimator, method)(self.completed(scores))
             return values if method == "predict" else self._for_every_class(method, values)
-        values = self._log_odds(scores) if self.seen is not None else self._linear(scores)
+        return self.output_from(method, self.values(scores))
+
+    def values(self, scores: Array) -> Array:
+        """(n, q): the default head's outcomes, or the classes' log odds."""
+        return self._linear(scores) if self.seen is None else self._log_odds(scores)
+
+    def output_from(self, method: str, values: Array) -> Array:
+        """The `output` from `values`, which may be those of several heads like this."""
         if self.classes is None:
             return values[:, 0] if self.is_vector else values
         if method == "predict":
@@ -86,7 +93,7 @@ class Head:
         return np.where(np.isnan(scores), filled[0] * self.units[own], scores)
 
     def _linear(self, scores: Array) -> Array:
-        """(n, q): the outcomes, or the classes' log odds, from the scores that each row has."""
+        """From the scores that each row has."""
         result = np.empty((len(scores), len(self.mean) - self.n_scores))
         for rows, known, _ in gap_patterns(scores):
             slopes, intercepts = self.coefficients(known)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -29,10 +30,15 @@ class Predictions:
     def pooled(cls, truth: Outcome, weights: Array, parts: Sequence[tuple[Head, Array]]) -> Self:
         """From each fold's head and the scores of its test rows, one fold after another."""
 
+        first = parts[0][0]
+        estimator = first.estimator
+        values = cache(lambda: np.concatenate([head.values(scores) for head, scores in parts]))
+
         def output(method: str) -> Array:
+            if estimator is None:
+                return first.output_from(method, values())
             return np.concatenate([head.output(method, scores) for head, scores in parts])
 
-        estimator = parts[0][0].estimator
         methods = METHODS[:1] if truth.classes is None else METHODS
         own = tuple(name for name in methods if estimator is None or hasattr(estimator, name))
         return cls(truth, weights, output, own)

@@ -139,6 +139,20 @@ def units_by_outcome(outcome: Array, weights: Array, groups: Array | None) -> Ar
     return units_by_key(np.argsort(np.argsort(means, kind="stable"))[labels], weights)
 
 
+def covering_sets(count: int, size: int) -> Array:
+    """Booleans (sets, count): few sets of `size` folds, such that every two folds share one."""
+    unmet, sets = ~np.eye(count, dtype=bool), []
+    while unmet.any():
+        chosen = np.arange(count) == unmet.sum(axis=1).argmax()
+        for _ in range(size - 1):
+            # The fold that meets the most new ones here, and of those the one that has met fewest.
+            gains = unmet[chosen].sum(axis=0) + unmet.sum(axis=0) / count
+            chosen[np.where(chosen, -1, gains).argmax()] = True
+        unmet &= ~np.outer(chosen, chosen)
+        sets.append(chosen)
+    return np.array(sets)
+
+
 def _by_unit(units: Array, values: Array) -> Array:
     """(..., n): entry u is the sum of the `values` of unit u's rows."""
     units, values = np.broadcast_arrays(units, values)

@@ -105,3 +105,11 @@ def test_a_refit_learns_nothing_from_held_out_rows():
     assert refitted.present[0][5] == 0
     complete = read(np.nan_to_num(gappy))
     assert refit_imputation(complete, fold.astype(float)) is complete
+
+
+def test_repeated_rows_do_not_turn_noise_into_factors():
+    full, gappy, _ = planted(60, (300,), 2, 1.0, 0.15)
+    counts = np.bincount(np.random.default_rng(1).integers(60, size=60), minlength=60)
+    data = read(gappy, counts)
+    assert data.repair.imputers[0].loadings.shape[1] == 2
+    assert np.std((data.sources[0] - full)[np.isnan(gappy)]) < 1.15

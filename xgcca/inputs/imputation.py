@@ -6,7 +6,7 @@ A row x, with q cells (nominal columns as indicators), is modelled as
 
 and a missing cell gets its mean given the row's other cells. The fit alternates between filling
 the gaps, the leading eigenvectors of the filled rows, and the noise. Each eigenvalue is lowered by
-the largest that noise alone would reach, (1 + √(q/n))², which both shrinks W and chooses k.
+the largest that noise alone would reach, about (1 + √(q/n))², which both shrinks W and chooses k.
 """
 
 from functools import partial
@@ -20,7 +20,8 @@ from xgcca.inputs.messages import place
 from xgcca.inputs.sources import map_rows
 from xgcca_backends import HOST, Array, Source, require_memory, take_rows
 
-_MAX_FACTORS = 32
+_MAX_FACTORS, _FIRST_AXES, _SPARE_AXES = 32, 8, 5
+_MOST_COPIES = 5
 _MIN_ITERATIONS, _MAX_ITERATIONS = 4, 50
 _TOLERANCE = 1e-2
 # The model is fitted on a sample of about this many cells, within these numbers of rows.
@@ -58,7 +59,9 @@ def fit_imputer(source: Source, schema: BlockSchema, weights: Array, means: Arra
         spread[:] = spread.mean()
     # Divided by the root of its share, as in MCA, a column's indicators have eigenvalues of 1.
     spread = _positive(np.where(is_indicator, np.sqrt(np.abs(centre)), spread))
-    shift, noise, loadings = _factor_model(cells / spread, observed, weights, is_indicator)
+    shift, noise, loadings = _factor_model(
+        np.ascontiguousarray(cells / spread), observed, weights, is_indicator
+    )
     return Imputer(centre + shift * spread, noise * spread, loadings)
 
 
@@ -83,39 +86,71 @@ def _factor_model(
 ) -> tuple[Array, Array, Array]:
     """The shift of the centre, the noise and W, for standardised cells with 0 in the gaps."""
     n, width = weights.sum(), cells.shape[1]
-    shares, gaps = weights / n, np.nonzero(~observed)
     shift, noise = np.zeros(width), np.ones(width)
     if width == 1:
         return shift, noise, np.zeros((1, 0))
-    counts, root_shares = weights @ observed, np.sqrt(shares)[:, None]
+    shares, counts, rng = weights / n, weights @ observed, np.random.default_rng(0)
+    edge, repeats = _noise_edge((cells * rng.random(width)).sum(axis=1), weights, width)
     # Filled cells carry no noise, which lowers the edge; the root leaves a margin.
-    edge = (1 + np.sqrt(width / n)) ** 2 * np.sqrt(counts.mean() / n)
-    axes = np.random.default_rng(0).standard_normal((width, min(width, _MAX_FACTORS)))
+    edge *= np.sqrt(counts.mean() / n)
+    gaps, flat = np.flatnonzero(~observed), cells.reshape(-1)
+    rows, columns = np.divmod(gaps, width)
+    gap_shares, root_shares = shares[rows], np.sqrt(shares)[:, None]
+    sums, squares, most = shares @ cells, shares @ cells**2, min(width, _MAX_FACTORS)
+    axes, wanted, fills = np.zeros((width, 0)), min(most, _FIRST_AXES), np.zeros(len(gaps))
     for iteration in range(1, _MAX_ITERATIONS + 1):
-        shift = shares @ cells
-        centred = cells - shift
-        # One step of subspace iteration for each step of the filling.
-        basis = np.linalg.qr(root_shares * (centred @ (axes / noise[:, None])))[0]
-        projected = centred.T @ (root_shares * basis) / noise[:, None]
+        if is_growing := wanted > axes.shape[1]:
+            axes = np.c_[axes, rng.standard_normal((width, wanted - axes.shape[1]))]
+        shift = sums + np.bincount(columns, gap_shares * fills, width)
+        # One step of subspace iteration for each step of the filling. The cells are never centred.
+        axes = axes / noise[:, None]
+        basis = root_shares * np.linalg.qr(root_shares * (cells @ axes - shift @ axes))[0]
+        projected = (basis.T @ cells - basis.sum(axis=0)[:, None] * shift).T / noise[:, None]
         eigenvalues, rotation = np.linalg.eigh(projected.T @ projected)
         # Axes below the edge only carry the iteration on, so their length does not matter.
         axes = projected @ (rotation / np.sqrt(np.maximum(eigenvalues, edge)))
-        signal = np.maximum(eigenvalues - edge, 0.0)
+        signal, factors = (eigenvalues - edge)[eigenvalues > edge], axes[:, eigenvalues > edge]
         gain = signal / (1 + signal)
-        fitted = (centred @ (axes / noise[:, None] * gain)) @ (axes.T * noise)
-        moved = fitted[gaps] + shift[gaps[1]] - cells[gaps]
-        cells[gaps] += moved
-        centred -= fitted
-        centred[gaps] = 0.0
+        into, back = factors / noise[:, None] * gain, factors.T * noise
+        scores = cells @ into - shift @ into
+        moved = (scores @ back).reshape(-1)[gaps] + shift[columns] - fills
+        # What the factors leave of all the cells, less what they leave of the filled ones.
+        weighted = scores.T * shares
+        left = (
+            squares
+            - shift**2
+            + (back * (weighted @ scores @ back - 2 * weighted @ cells)).sum(axis=0)
+        )
+        left += np.bincount(columns, gap_shares * (fills**2 - moved**2), width)
+        fills += moved
+        flat[gaps] = fills
         # The factors' own uncertainty is unexplained too.
-        squares = weights @ np.square(centred, out=centred) + counts * noise**2 * (axes**2 @ gain)
-        updated = np.where(fixed_noise, 1.0, _noise(squares, counts - 1 - gain.sum()))
-        drift = np.sqrt(np.average(moved**2, weights=shares[gaps[0]])) if moved.size else 0.0
+        left = n * left + counts * noise**2 * (factors**2 @ gain)
+        updated = np.where(fixed_noise, 1.0, _noise(left, counts - repeats * (1 + gain.sum())))
+        drift = np.sqrt(gap_shares @ moved**2 / gap_shares.sum()) if moved.size else 0.0
         change = max(drift / updated.mean(), np.abs(updated / noise - 1).mean())
-        if iteration == _MAX_ITERATIONS or (iteration >= _MIN_ITERATIONS and change < _TOLERANCE):
+        is_settled = iteration >= _MIN_ITERATIONS and change < _TOLERANCE and not is_growing
+        if is_settled or iteration == _MAX_ITERATIONS:
             break
-        noise = updated
-    return shift, noise, axes[:, signal > 0] * np.sqrt(signal[signal > 0])
+        noise, wanted = updated, min(most, max(wanted, len(signal) + _SPARE_AXES))
+    return shift, noise, factors * np.sqrt(signal)
+
+
+def _noise_edge(keys: Array, weights: Array, width: int) -> tuple[float, float]:
+    """The largest eigenvalue of noise, and the mean number of a row's copies.
+
+    Rows with equal `keys` repeat their noise, as in a bootstrap draw, where it would pass for
+    factors. With shares s, the edge is the least q/m + Σ s / (1 − m s), which is (1 + √(q/n))²
+    if they are equal.
+    """
+    totals = np.bincount(np.unique(keys, return_inverse=True)[1], weights)
+    # A row that comes very often is a common pattern, of categories say, and no copy.
+    sizes = np.minimum(totals, _MOST_COPIES)
+    shares, counts = np.unique(sizes / weights.sum(), return_inverse=True)
+    counts = np.bincount(counts, totals / sizes)
+    grid = 1 / shares[-1] / (1 + np.geomspace(1e-3, 1e3, 200)[:, None])
+    edges = width / grid[:, 0] + shares / (1 - grid * shares) @ counts
+    return edges.min(), sizes @ totals / weights.sum()
 
 
 def _noise(squares: Array, freedom: Array) -> Array:

@@ -73,7 +73,7 @@ def read_new(
     join = "union" if repair.rule == "drop" and given.order is not None else JOINS[repair.rule]
     table = match_rows(blocks, given if outcome else replace(given, y=None), join)
     table = replace(table, dropped=None)
-    options = replace(options, missing="raise" if repair.covariates is None else repair.rule)
+    options = replace(options, missing="raise") if repair.rule == "raise" else options
     data = dataset_of(table, schema, options, keyed, outcome, repair.rule == "raise")
     if not new_categories:
         _refuse_late_categories(table, data)

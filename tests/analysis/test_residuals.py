@@ -142,3 +142,9 @@ def test_tiny_residuals_survive_single_precision():
         xgcca.residuals(pca(2).set_params(tol=1e-6).fit([own]), [own]) for own in (x, np.float32(x))
     )
     assert_allclose(single.q[0], double.q[0], rtol=0.01)
+
+
+def test_the_limit_holds_for_new_rows_of_a_wide_block():
+    x = xgcca.datasets.make_linear(660, (2000,)).blocks["block_1"]
+    table = xgcca.residuals(pca(2).fit([x[:60]]), [x[60:]], reference=[x[:60]]).table()
+    assert 0.01 < (table.q > table.q_limit).mean() < 0.1

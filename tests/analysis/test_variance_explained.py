@@ -130,3 +130,13 @@ def test_the_per_cent_of_inertia_is_that_of_pca():
     assert_allclose(joined.percent, percent, rtol=1e-6)
     with pytest.raises(TypeError, match="Without a superblock"):
         xgcca.inertia(xgcca.RGCCA().fit(BLOCKS))
+
+
+def test_mfa_is_princes():
+    prince, joined = pytest.importorskip("prince"), pd.concat(FRAMES.values(), axis=1)
+    groups = {name: list(frame) for name, frame in FRAMES.items()}
+    theirs = prince.MFA(n_components=2, engine="scipy").fit(joined, groups=groups)
+    model = xgcca.RGCCA.from_method("mfa", n_components=2).fit(FRAMES)
+    expected = np.c_[theirs.eigenvalues_, theirs.percentage_of_variance_]
+    assert_allclose(xgcca.inertia(model)[["eigenvalue", "percent"]], expected, rtol=1e-6)
+    assert_allclose(abs(xgcca.common_scores(model)), abs(theirs.row_coordinates(joined)), atol=1e-5)

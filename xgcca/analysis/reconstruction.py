@@ -175,6 +175,10 @@ class _BlockResiduals:
             design = np.nan_to_num(self.design(self.reference))
             leverage = _distances(design, design.T @ (counts[:, None] * design))
             q = ratio(q, (1 - np.minimum(counts, 1) * leverage) ** 2)
+            scale, n = mean_and_scale(self.rows.model, self.position)[1], counts.sum()
+            if self.reference.is_training and n > 3 and len(np.unique(scale)) > len(scale) / 2:
+                # It is also divided by deviations that it had no part in: E(σ²/s²).
+                q *= (n - 1) / (n - 3)
         mean, variance = np.average(q, 0, counts), np.cov(q, aweights=counts, ddof=0)
         if variance <= (1e-8 * mean) ** 2:
             return float(mean) * (1 + 1e-6)

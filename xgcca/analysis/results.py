@@ -97,8 +97,8 @@ def largest(sizes: Array, count: int) -> Array:
 
 
 def ratio(values: Array, divisors: Array, otherwise: float = 0.0) -> Array:
-    is_positive = divisors > 0
-    return np.where(is_positive, values / np.where(is_positive, divisors, 1.0), otherwise)
+    result = np.full(np.broadcast_shapes(np.shape(values), np.shape(divisors)), otherwise)
+    return np.divide(values, divisors, out=result, where=divisors > 0)
 
 
 @dataclass(frozen=True)

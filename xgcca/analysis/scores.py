@@ -1,6 +1,6 @@
 """The scores of the training rows or of others, and the one score that the blocks share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -59,6 +59,7 @@ class ScoredRows:
     data: Dataset | None = None
     """None for the training rows as the model keeps them."""
     is_training: bool = True
+    cache: dict[int | None, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, blocks: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
@@ -96,8 +97,8 @@ class ScoredRows:
         # A superblock's scores depend on which blocks are given.
         for own, fitted in zip(self.scores, training.scores[: self.n_blocks], strict=False):
             if own is not None and fitted is not None:
-                size = 1e-3 * np.nanstd(fitted, axis=0).max()
-                if not np.allclose(own[kept], fitted[places[kept]], 0, size, equal_nan=True):
+                errors = abs(own - fitted.take(places, axis=0))
+                if (errors[kept] > 1e-4 * np.nanmax(abs(fitted))).any():
                     return None
         return places
 
@@ -127,7 +128,7 @@ class ScoredRows:
         if self.fits_common_scores:
             return self.of_block(-1)
         blocks = chosen_blocks(self.model)
-        signs = self._signs(blocks)
+        signs = self.training.signs
         total, count = np.zeros((2, len(self.weights), len(signs)))
         for j, sign in zip(blocks, signs.T, strict=True):
             if self.scores[j] is not None:
@@ -142,24 +143,29 @@ class ScoredRows:
             return _doubles(attribute(self.model, "variates_"))
         return _doubles(self.model.variates(self.data))
 
-    def _signs(self, blocks: list[int]) -> Array:
-        """(H, blocks): −1 for a block whose scores oppose those of most others."""
-        leading = np.linalg.eigh(self.training.correlations(blocks))[1][..., -1]
+    @cached_property
+    def signs(self) -> Array:
+        """(H, predictor blocks): −1 for a block whose scores oppose those of most others."""
+        leading = np.linalg.eigh(self.correlations(chosen_blocks(self.model)))[1][..., -1]
         signs = np.where(leading < 0, -1.0, 1.0)
         return signs * np.sign(signs.sum(axis=1) + signs[:, 0] / 2)[:, None]
 
     def correlations(self, blocks: list[int]) -> Array:
         """(H, blocks, blocks), with 0 where two blocks share no rows or one lacks the component."""
         scores = list(map(self.of_block, blocks))
-        present = [1.0 * ~np.isnan(own[:, 0]) for own in scores]
+        absent = [np.isnan(own[:, 0]) for own in scores]
+        present = [1.0 - rows if rows.any() else None for rows in absent]
         return np.nan_to_num(block_correlations(scores, self.weights, present))
 
     def standard(self, block: int | None = None) -> Array:
         """A block's scores, or the common ones, with mean 0 and variance 1 on the training rows."""
-        own, fitted = (
-            r.common if block is None else r.of_block(block) for r in (self, self.training)
-        )
-        return standardised(own, fitted, self.training.weights)
+        if block not in self.cache:
+            both = (
+                rows.common if block is None else rows.of_block(block)
+                for rows in (self, self.training)
+            )
+            self.cache[block] = standardised(next(both), next(both), self.training.weights)
+        return self.cache[block]
 
     @property
     def counts(self) -> Array:
@@ -181,10 +187,11 @@ class ScoredRows:
 
 def standardised(values: Array, reference: Array, weights: Array) -> Array:
     """Columns less the mean of the reference's, over their deviation. NaN cells do not count."""
-    shares = weights[:, None] * ~np.isnan(reference)
-    shares = ratio(shares, shares.sum(axis=0))
-    mean = np.nansum(shares * reference, axis=0)
-    deviation = np.sqrt(np.nansum(shares * (reference - mean) ** 2, axis=0))
+    observed = ~np.isnan(reference)
+    centred, totals = np.where(observed, reference, 0.0), weights @ observed
+    centred -= (mean := ratio(weights @ centred, totals))
+    centred *= observed
+    deviation = np.sqrt(ratio(weights @ np.square(centred, out=centred), totals))
     return (values - mean) * ratio(np.array(1.0), deviation)
 
 

@@ -35,5 +35,10 @@ class Resampling:
     def time_permutation_test(self, backend, shape):
         xgcca.permutation_test(self.model, self.blocks, n_permutations=999, **self.options)
 
+    def time_permutation_test_with_covariates(self, backend, shape):
+        covariates = np.random.default_rng(0).standard_normal((self.blocks[0].shape[0], 8))
+        blocks = xgcca.Blocks(self.blocks, covariates=covariates)
+        xgcca.permutation_test(self.model, blocks, n_permutations=199, **self.options)
+
     def time_tune(self, backend, shape):
         xgcca.tune(self.model, self.blocks, {"tau": np.linspace(0.05, 1, 20)}, **self.options)

@@ -1,5 +1,7 @@
 """The rows of the table of targets that resample: bootstrap, permutations and tuning."""
 
+from functools import partial
+
 import numpy as np
 
 import xgcca
@@ -54,24 +56,39 @@ def boot_wide(seed, scale):
 
 def permute(seed, scale):
     (blocks, gram), count = _wide(seed, scale), scaled(1000, scale)
-    ours, result = timed(
-        lambda: xgcca.permutation_test(
-            _model(), blocks, n_permutations=count, random_state=seed, progress=False
-        ),
-        repeats=2,
+    test = partial(
+        xgcca.permutation_test,
+        _model(),
+        blocks,
+        n_permutations=count,
+        random_state=seed,
+        progress=False,
     )
+    (ours, result), plain = timed(test, repeats=2), timed(partial(test, flip_signs=False))[0]
     criterion = _model().fit(blocks).criterion_
+    work = f"{count} permutations and as many sign flips"
     return [
         Comparison(
-            f"{count} permutations",
+            work,
             ours,
             "Gram",
             gram,
             within=300,
             quality=f"p-values {np.round(result.pvalues, 3).tolist()}",
             quality_met=np.allclose(result.statistics, criterion, rtol=1e-6),
-        )
+        ),
+        Comparison(work, ours, "flip_signs=False", plain),
     ]
+
+
+def permute_adjusted(seed, scale):
+    n, count = scaled(2000, scale, least=60), scaled(500, scale)
+    blocks = workloads.linear(n, [20, 20], seed)
+    covariates = np.random.default_rng(seed).standard_normal((n, 8))
+    adjusted = xgcca.Blocks(blocks, covariates=covariates, within=np.arange(n) % 4)
+    test = partial(xgcca.permutation_test, _model(), n_permutations=count, progress=False)
+    ours, plain = (timed(partial(test, own), repeats=2)[0] for own in (adjusted, blocks))
+    return [Comparison(f"{count} permutations, 8 covariates, 4 sites", ours, "unadjusted", plain)]
 
 
 def tune(seed, scale):
@@ -95,4 +112,10 @@ def tune(seed, scale):
     ]
 
 
-ROWS = {"boot-small": boot_small, "boot-wide": boot_wide, "permute": permute, "tune": tune}
+ROWS = {
+    "boot-small": boot_small,
+    "boot-wide": boot_wide,
+    "permute": permute,
+    "permute-adjusted": permute_adjusted,
+    "tune": tune,
+}

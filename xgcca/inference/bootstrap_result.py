@@ -91,7 +91,7 @@ class BootstrapResult:
     @cached_property
     def curve_inputs(self) -> Any:
         self._require("curves")
-        return self._fitted.per_block(self._curve_inputs)
+        return self._fitted.per_block(self._curve_inputs or [])
 
     @cached_property
     def component_pvalues(self) -> Any:

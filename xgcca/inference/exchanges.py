@@ -68,7 +68,7 @@ def _natural_rule(data: Dataset, groups: Array, is_innermost: bool) -> str:
     values = response_values(data, data.schema.response)
     known = ~np.isnan(values).any(axis=1)
     groups, values = groups[known], values[known]
-    _, firsts, groups, sizes = np.unique(groups, True, True, True)
+    _, firsts, groups, sizes = np.unique_all(groups)
     n_varying = len(np.unique(groups[(values != values[firsts[groups]]).any(axis=1)]))
     # A few exceptions, such as two patients who relapse, leave nothing to shuffle within groups.
     needed = min(_LEAST_VARYING_GROUPS, max(np.sum(sizes > 1) / 2, 1))
@@ -134,7 +134,8 @@ class Tree:
 
     def orbits(self) -> list[Array]:
         """For each level, codes (n,) of the units that can end up in each other's place."""
-        result, parent_starts = [np.zeros_like(self.places)], 0
+        parent_starts = np.zeros_like(self.places)
+        result = [parent_starts]
         for level in self.levels:
             starts = np.full(level.unit.max() + 1, len(self.places))
             np.minimum.at(starts, level.unit, self.places)

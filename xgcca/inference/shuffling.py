@@ -130,18 +130,17 @@ def _patterns(data: Dataset) -> Array:
 
 def _label_shapes(data: Dataset, rule: str) -> tuple[Array, bool]:
     """Codes that moving rows must match to stay centred `within` labels, and if that suffices."""
-    labels, groups = data.within, data.groups
-    if labels is not None and rule != "whole":
+    labels, groups, alike = data.within, data.groups, np.zeros(data.n_rows, np.intp)
+    if labels is None:
+        return alike, True
+    if groups is None or rule != "whole":
         return labels, True
-    if labels is not None and lies_within(labels, groups):
+    if lies_within(labels, groups):
         # Labels travel with their group, so only their arrangement inside it matters.
-        _, firsts, labels = np.unique(labels, True, True)
-        places = np.argsort(np.argsort(groups, kind="stable"))
-        sizes = np.bincount(groups)
+        _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+        places, sizes = np.argsort(np.argsort(groups, kind="stable")), np.bincount(groups)
         return places[firsts[labels]] - (np.cumsum(sizes) - sizes)[groups], True
-    if labels is not None and lies_within(groups, labels):
-        return labels, True
-    return np.zeros(data.n_rows, np.intp), labels is None
+    return (labels, True) if lies_within(groups, labels) else (alike, False)
 
 
 def _nuisance(data: Dataset, block: int, strata: Array, keeps_labels: bool) -> Array:

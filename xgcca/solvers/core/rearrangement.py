@@ -69,7 +69,7 @@ class Rearrangement:
 
     @property
     def n_members(self) -> int:
-        parts = (self.rows, self.embedding, self.flips and self.flips.signs)
+        parts = (self.rows, self.embedding, None if self.flips is None else self.flips.signs)
         return max((int(part.shape[0]) for part in parts if part is not None), default=1)
 
     @property

@@ -23,6 +23,13 @@ def gappy(seed):
     ]
 
 
+def few_shared(seed):
+    rng = np.random.default_rng(seed)
+    blocks = rng.standard_normal((2, 100, 2000))
+    blocks[:, :, :5] += 1.5 * rng.standard_normal((100, 1))
+    return list(blocks)
+
+
 def shaped(n, widths):
     return lambda seed: linear(n, widths, seed)
 
@@ -62,6 +69,17 @@ LINEAR = {
     ),
 }
 
+SWEEPS = {
+    "40 blocks": (shaped(2000, [15] * 40), RIDGE),
+    "30 blocks and a response": (shaped(300, [10] * 31), xgcca.RGCCA(2, tau=0.5, response=0)),
+    "five of 2,000 variables": (few_shared, xgcca.RGCCA(n_nonzero=5)),
+    "centroid": (shaped(200, [10] * 4), xgcca.RGCCA(2, scheme="centroid")),
+    "tensor and one response": (
+        lambda seed: [*multiway(40, [(60, 20)], seed), linear(40, [3], seed)[0][:, :1]],
+        xgcca.MGCCA(3, response=1),
+    ),
+}
+
 NETWORKS = {
     "20 blocks": (
         lambda seed: nonlinear(1000, 20, 4, seed)[0],
@@ -76,13 +94,13 @@ NETWORKS = {
 
 
 class Fit:
-    params = ([*LINEAR, *NETWORKS], BACKENDS)
+    params = ([*LINEAR, *SWEEPS, *NETWORKS], BACKENDS)
     param_names = ("case", "backend")
 
     def setup(self, case, backend):
         warnings.simplefilter("ignore", ConvergenceWarning)
         on_backend([], backend)
-        make, self.model = (LINEAR | NETWORKS)[case]
+        make, self.model = (LINEAR | SWEEPS | NETWORKS)[case]
         self.blocks = on_backend(make(0), backend)
 
     def time_fit(self, case, backend):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 
 import xgcca
 from asv_bench.benchmarks import workloads
-from asv_bench.benchmarks.elsewhere import LINEAR, RIDGE
+from asv_bench.benchmarks.elsewhere import LINEAR, RIDGE, SWEEPS
 from asv_bench.benchmarks.linear import raman
 from asv_bench.targets.harness import Comparison, in_turns, scaled
 from asv_bench.targets.linear import gram_product, tall_blocks, wide_blocks
@@ -45,6 +46,39 @@ def shapes(seed, scale):
         else:
             ours, theirs = in_turns(partial(model.fit, blocks), partial(peer.fit, blocks))
             yield Comparison(work, ours, f"cca-zoo {type(peer).__name__}", theirs, faster=2)
+
+
+def many(seed, scale):
+    from cca_zoo.linear import MCCA
+
+    for work, (make, model), faster in [
+        ("40 blocks of 15 columns", SWEEPS["40 blocks"], 2),
+        ("20 components", LINEAR["20 components"], 1),
+    ]:
+        blocks = [block[: scaled(len(block), scale, least=200)] for block in make(seed)]
+        peer = MCCA(model.n_components, shrinkage=model.tau)
+        ours, theirs = in_turns(partial(model.fit, blocks), partial(peer.fit, blocks))
+        yield Comparison(work, ours, "cca-zoo MCCA", theirs, faster=faster)
+
+
+def n_pls(seed, scale):
+    from tensorly.regression import CP_PLSR
+
+    for n, shape in [(40, (60, 20)), (scaled(400, scale), (200, 60))]:
+        (tensor,) = workloads.multiway(n, [shape], seed)
+        y = tensor[:, 0, :].sum(axis=1)
+        model, peer = xgcca.MultiblockRegressor(xgcca.MGCCA(3)), CP_PLSR(3)
+        ours, theirs = in_turns(partial(model.fit, [tensor], y), partial(peer.fit, tensor, y))
+        r2 = model.score([tensor], y), r2_score(y, peer.predict(tensor))
+        yield Comparison(
+            f"regression on {tensor.shape}",
+            ours,
+            "TensorLy CP_PLSR",
+            theirs,
+            within=2,
+            quality="R² {:.3f} and {:.3f}".format(*r2),
+            quality_met=r2[0] > r2[1] - 0.01,
+        )
 
 
 def frames(seed, scale):
@@ -94,6 +128,13 @@ def defaults(seed, scale):
         single = clone(model).set_params(n_init=1)
         ours, one = in_turns(partial(model.fit, blocks), partial(single.fit, blocks))
         yield Comparison(work, ours, "one start", one, within=3)
+
+    for work in ("five of 2,000 variables", "centroid"):
+        make, model = SWEEPS[work]
+        blocks, single = make(seed), clone(model).set_params(n_init=1)
+        ours, one = in_turns(partial(model.fit, blocks), partial(single.fit, blocks))
+        quality = f"criteria {model.criterion_[0]:.3g} and {single.criterion_[0]:.3g}"
+        yield Comparison(f"default starts, {work}", ours, "one start", one, quality=quality)
 
     blocks = workloads.nonlinear(scaled(3000, scale, least=200), 3, 6, seed)[0]
     automatic = xgcca.NGCANO().fit(blocks)
@@ -162,6 +203,8 @@ def overheads(seed, scale):
 
 ROWS = {
     "shapes": shapes,
+    "many": many,
+    "n-pls": n_pls,
     "frames": frames,
     "files": files,
     "defaults": defaults,

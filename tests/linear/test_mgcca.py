@@ -324,3 +324,30 @@ def test_the_inverse_of_a_long_modes_factor(backend, size):
     lower = np.linalg.cholesky(columns @ columns.mT)
     result = to_host(triangular_inverse(backend.asarray(lower)))
     assert_allclose(result @ lower, np.broadcast_to(np.eye(size), lower.shape), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"tau": 0.3},
+        {"tau": 0.6, "nonnegative": True},
+        {"tau": 0.1, "nonnegative": True},
+        {"smoothness": (0.3, 0)},
+    ],
+)
+@pytest.mark.parametrize("n", [20, 200])
+def test_factors_pass_through_cells_that_no_row_has(backend, settings, n):
+    rng = np.random.default_rng(0)
+    amount, band = rng.uniform(0, 3, n), np.exp(-0.5 * ((np.arange(30) - 20) / 3) ** 2)
+    tensor = amount[:, None, None] * band[:, None] * np.linspace(1, 2, 8)
+    tensor += 0.05 * rng.standard_normal(tensor.shape)
+    complete = xgcca.MGCCA(**settings).fit([tensor], amount)
+    tensor[:, 0, :] = np.nan
+    for column in range(8):
+        tensor[:, 14 + column : 17 + column, column] = np.nan
+    model = xgcca.MGCCA(missing="mask", **settings).fit([backend.asarray(tensor)], amount)
+    for ours, theirs in zip(model.factors_[0], complete.factors_[0], strict=True):
+        assert_parallel(to_host(ours), theirs, 0.05)
+    assert abs(to_host(model.factors_[0][0])[0, 0]) < 0.01
+    assert np.all(np.diff(to_host(model.history_[0])) > -1e-12)

@@ -30,7 +30,8 @@ class MGCCA(RGCCA):
         Kronecker product of shrunken mode covariances. Positive-definite matrices (None for the
         identity) replace ‖a‖² by the norm of their Kronecker product.
     sparsity, n_nonzero : per block and mode, optional
-        As for `RGCCA`, on each mode's factors. On a tensor they combine with any τ.
+        As for `RGCCA`, on each mode's factors. On a tensor they combine with any τ. A list in
+        place of a mode's value gives one for each component.
     smoothness : float, per block and mode, optional
         α adds α Σ (w[i+1] − w[i])² to the squared length of that mode's factors, which smooths
         them over about √α neighbours.
@@ -42,7 +43,8 @@ class MGCCA(RGCCA):
         True scales each cell, which destroys low-rank structure. A mode scales each of its slabs
         to a mean variance of 1. By default matrices are scaled and tensors are not.
     n_init : int, optional
-        Starts, run as one batch. By default 5 if any block is a tensor, else as for `RGCCA`.
+        Starts, run as one batch. By default as for `RGCCA`, but at least 5 where a tensor has
+        local optima.
     connection, tau, scheme, superblock, response, scale_block, ddof, method
         As for `RGCCA`.
     tol, max_iter, random_state, verbose, adjust, backend, dtype, missing

@@ -44,10 +44,9 @@ class SparseFile:
         first, stop, _ = rows.indices(self.shape[0])
         starts = self.indptr[first : stop + 1]
         cells = slice(int(starts[0]), int(starts[-1]))
-        return sparse.csr_array(
-            (np.asarray(self.data[cells], self.dtype), self.indices[cells], starts - starts[0]),
-            shape=(stop - first, self.shape[1]),
-        )
+        starts = (starts - starts[0]).astype(_index_type(cells.stop - cells.start))
+        parts = np.asarray(self.data[cells], self.dtype), self.indices[cells], starts
+        return sparse.csr_array(parts, shape=(stop - first, self.shape[1]))
 
     def pieces(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """Some places in `rows`, and the rows named there, until all are read in file order."""
@@ -125,7 +124,7 @@ def _rewritten(
     for rows, part in pieces():
         counts[rows] += _cells_by_row(part)
     total = int(counts.sum())
-    index_type = np.int32 if max(total, *shape) < 2**31 else np.int64
+    index_type = _index_type(max(total, *shape))
     starts = np.concatenate([[0], np.cumsum(counts)]).astype(index_type)
     data, indices = scratch_array((total,), dtype), scratch_array((total,), index_type)
     ends = starts[:-1].copy()
@@ -136,6 +135,10 @@ def _rewritten(
         data[places], indices[places] = part.data, part.indices
         ends[rows] += lengths
     return sparse.csr_array((data, indices, starts), shape=shape)
+
+
+def _index_type(largest: int) -> Any:
+    return np.int32 if largest < 2**31 else np.int64
 
 
 def _cells_by_row(matrix: Array) -> Array:

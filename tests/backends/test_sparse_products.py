@@ -43,10 +43,13 @@ FORMS = ["csr", "csc", "repeats", "backed csr", "backed csc", "dask csr", "dask 
 
 
 def with_repeats(values):
-    """Each cell stored as two halves, out of order."""
+    """Each cell stored as two halves, out of order. Sorting or merging them in place would fail."""
     half = sparse.csr_array(values / 2)
     twice = sparse.hstack([half, half], format="csr")
-    return sparse.csr_array((twice.data, twice.indices % P, twice.indptr), shape=values.shape)
+    matrix = sparse.csr_array((twice.data, twice.indices % P, twice.indptr), shape=values.shape)
+    for part in (matrix.data, matrix.indices, matrix.indptr):
+        part.flags.writeable = False
+    return matrix
 
 
 @pytest.fixture(params=FORMS)

@@ -1,5 +1,7 @@
 """A sparse block gives the results of its dense copy, however it is held."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,3 +92,25 @@ def test_whole_counts(backend, name, layout):
     expected = cases.fit(cases.model(name), [counts, proteins]).scores_
     model = cases.fit(cases.model(name), [layout(counts), backend.asarray(proteins)])
     cases.assert_same_scores(model.scores_, expected)
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_a_matrix_with_unsorted_columns_is_left_as_it_is(gap):
+    matrix = sparse.csr_array(COUNTS.astype(np.float32))[:, RNG.permutation(300)]
+    matrix.data[5] = np.nan if gap else 1
+    before = matrix.indices.copy(), matrix.data.copy()
+    with pytest.raises(ValueError, match="NaN") if gap else nullcontext():
+        cases.model("RGCCA").fit([matrix, PROTEINS.to_numpy()])
+    cases.model("GCCA", missing="mask").fit([matrix, PROTEINS.to_numpy()])
+    assert (np.diff(before[0][:9]) < 0).any()
+    np.testing.assert_equal((matrix.indices, matrix.data), before)
+
+
+def test_sparse_dask_chunks_that_claim_to_be_dense(monkeypatch):
+    """As `from_delayed` gives them by default. The far column needs a shift before products."""
+    monkeypatch.setattr(preprocessing, "_SMALL", 0)
+    values = np.hstack([COUNTS, 1e6 + STATE])
+    chunked = pytest.importorskip("dask.array").from_array(values, (100, -1))
+    blocks = [chunked.map_blocks(sparse.csr_array, meta=values[:0]), PROTEINS.to_numpy()]
+    expected = cases.model("RGCCA").fit([values, blocks[1]]).scores_
+    assert_same(cases.model("RGCCA").fit(blocks).scores_, expected)

@@ -132,7 +132,8 @@ def take_backed(annotated: Any, rows: Array) -> Any:
     """
     cells = annotated.X
     values = select_rows(sparse_source(cells) if hasattr(cells, "format") else cells, rows)
-    values = values.on_disk if isinstance(values, SelectedRows) else values
+    if isinstance(values, SelectedRows | SparseColumns):
+        values = values.on_disk if isinstance(values, SelectedRows) else transposed(values.columns)
     return type(annotated)(values, obs=annotated.obs.iloc[rows], var=annotated.var)
 
 
@@ -255,6 +256,8 @@ def select_rows(source: Source, positions: Array) -> Source:
         return SelectedRows(source, positions)
     if isinstance(source, SparseFile):
         return source.selected(positions)
+    if isinstance(source, SparseColumns):
+        return SparseColumns(select_sparse_columns(source.columns, positions))
     if is_sparse(source) and not compat.is_dask_array(source):
         return take_rows(source, positions, home, keep_sparse=True)
     with home.activate():

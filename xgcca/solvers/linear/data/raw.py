@@ -98,7 +98,7 @@ class RawRows(NamedTuple):
             home,
             row_bytes=self.copied_bytes(),
             min_rows=_ROWS_PER_VECTOR * thin.shape[1],
-            keep_sparse=True,
+            keep_sparse=sparse,
             threaded=sparse,
         )
         product = self.backend.asarray(product, "float64").mT

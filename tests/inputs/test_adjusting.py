@@ -8,6 +8,7 @@ from scipy import sparse
 
 from xgcca import GCCA, MGCCA, RGCCA, Blocks
 from xgcca.core.protocol import Model
+from xgcca.inputs.gaps import imputes_in_batches, refit_imputations
 from xgcca.solvers.core import regression
 from xgcca.solvers.linear.data import preprocessing
 from xgcca_backends import to_host
@@ -251,3 +252,21 @@ def test_gaps_give_the_same_fit_in_place_as_in_a_copy(model, request):
     copied = type(model)(**settings).fit(blocks)
     request.getfixturevalue("in_place")
     assert_same_fit(type(model)(**settings).fit(blocks), copied)
+
+
+@pytest.mark.parametrize("estimator", [GCCA(2), RGCCA(2, superblock=True, **TIGHT)])
+@pytest.mark.parametrize("removed", ["", "covariates"])
+def test_members_of_a_batch_impute_for_themselves(estimator, removed, backend):
+    blocks, *sides = study(300, (4, 6, 3))
+    blocks[0][np.random.default_rng(0).random((300, 4)) < 0.1] = blocks[1][:20] = np.nan
+    both = Blocks([backend.asarray(block) for block in blocks], *chosen(removed, *sides))
+    counts = np.random.default_rng(1).poisson(1.0, (3, 300)).astype(float)
+    estimator = type(estimator)(**estimator.get_params() | {"missing": "mask"})
+    data = Model(estimator).read(both)
+    assert imputes_in_batches(data)
+    data = refit_imputations(data, backend.asarray(counts))
+    scores = Model(estimator).refit(data, backend.asarray(counts)).scores(data)
+    for member, own in enumerate(counts):
+        wanted = estimator.fit(both, sample_weight=own).scores_
+        for block in (0, -1):
+            assert_allclose(to_host(scores[block])[member], to_host(wanted[block]), atol=1e-7)

@@ -127,6 +127,8 @@ class Dataset:
     repair: Repair = Repair()
     unfilled: "Dataset | None" = None
     """The same rows before imputation, if any cell was imputed."""
+    member_cells: dict[int, Array] | None = None
+    """By block, float64 (B, n, p): its rows as each member of one batch of refits imputes them."""
 
     def rows(self, weights: Array | None = None) -> WeightedRows:
         """What a solver reads, under the dataset's own weights or under others (B, n)."""
@@ -142,4 +144,5 @@ class Dataset:
             self.covariates,
             [block.adjusted for block in self.schema.blocks],
             self.within,
+            self.member_cells,
         )

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from xgcca.inputs.categories import has_nominal
 from xgcca.inputs.covariates import design
 from xgcca.inputs.dataset import BlockSchema, Dataset, Imputer, Missing, Repair
 from xgcca.inputs.imputation import fit_imputer, impute
@@ -18,7 +19,10 @@ from xgcca.inputs.sources import (
     observed_means,
     select_rows,
 )
-from xgcca_backends import Array, Source, to_host
+from xgcca_backends import HOST, Array, Source, take_rows, to_host
+
+# Beyond this, a refit's time goes into its arithmetic, which a batch does not save.
+_BATCHED_CELLS = 1 << 18
 
 
 def refuse_empty_columns(totals: Array, where: partial[str]) -> None:
@@ -218,6 +222,35 @@ def _complete(source: Source, schema: BlockSchema, imputer: Imputer | None, coun
 
 def _zero_gaps(chunk: Array) -> Array:
     return np.where(np.isnan(chunk), 0, chunk)
+
+
+def imputes_in_batches(data: Dataset) -> bool:
+    """Whether a linear model's refits may each impute for themselves, and still form a batch."""
+    if data.unfilled is None or data.within is not None:
+        return False
+    n_cells = data.n_rows * sum(prod(block.shape) for block in data.schema.blocks)
+    imputed = zip(data.schema.blocks, data.repair.filled_cells or (), strict=True)
+    has_indicators = any(count and has_nominal(block) for block, count in imputed)
+    return (
+        n_cells <= _BATCHED_CELLS
+        and data.covariates is data.unfilled.covariates
+        and not has_indicators
+    )
+
+
+def refit_imputations(data: Dataset, row_weights: Array) -> Dataset:
+    """`refit_imputation` for `row_weights` (B, n). B must be 1 unless `imputes_in_batches`."""
+    if data.unfilled is None or row_weights.shape[0] == 1:
+        return refit_imputation(data, row_weights[0, :])
+    members = [refit_imputation(data, own).sources for own in to_host(row_weights)]
+    every = slice(0, data.n_rows)
+
+    def stacked(block: int) -> Array:
+        cells = np.stack([take_rows(sources[block], every, HOST) for sources in members])
+        return data.backend.asarray(cells.reshape(*cells.shape[:2], -1), "float64")
+
+    counts = enumerate(data.repair.filled_cells or ())
+    return replace(data, member_cells={block: stacked(block) for block, count in counts if count})
 
 
 def refit_imputation(data: Dataset, row_weights: Array) -> Dataset:

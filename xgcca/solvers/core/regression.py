@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from xgcca.solvers.core.algebra import join, reciprocal
-from xgcca.solvers.core.moments import Moments, column_moments
+from xgcca.solvers.core.moments import Moments, column_moments, from_sums
 from xgcca.solvers.core.nuisance import Nuisance
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca_backends import HOST, Array, Source, backend_of, group_sums, namespace, sum_over_rows
@@ -41,6 +41,8 @@ def regress(rows: WeightedRows, block: int, gaps: bool) -> tuple[Moments, Regres
     """The block's own moments, and its regression if there is more to remove than the mean."""
     source, weights, backend = rows.sources[block], rows.weights_in(block), rows.backend
     moments_of = partial(column_moments, source, weights, backend, gaps)
+    if (cells := rows.cells_of(block)) is not None:
+        moments_of = partial(_member_moments, cells, rows.counts_in(block))
     if rows.within is None and rows.covariates_of(block) is None:
         return moments_of(dtype=rows.dtype), None
     xp, nuisance, counts = backend.xp, Nuisance.of(rows, block), rows.counts_in(block)
@@ -73,6 +75,19 @@ def regress(rows: WeightedRows, block: int, gaps: bool) -> tuple[Moments, Regres
         return moments, Regression(offset, deviation, nuisance.rank)
     slopes = nuisance.whitener.mT @ coefficients
     return moments, Regression(offset, deviation, nuisance.rank, slopes, nuisance.mean)
+
+
+def _member_moments(
+    cells: Array, weights: Array, dtype: str = "float64", against: Array | None = None
+) -> Moments:
+    """`column_moments` for cells (B, n, p), which are few enough to take in float64."""
+    xp = namespace(cells)
+    origin = weights[0, :] @ cells[0, ...] * reciprocal(xp.sum(weights[0, :]))
+    cells, by_row = cells - origin, weights[:, None, :]
+    if against is not None:
+        against = xp.reshape(against, (cells.shape[0], -1, cells.shape[1])) @ cells
+    sums = [(by_row @ powers)[:, 0, :] for powers in (cells, cells * cells)]
+    return from_sums(origin, xp.sum(weights, axis=1, keepdims=True), sums[0], sums[1], against)
 
 
 def _between(sums: Array, counts: Array, offset: Array) -> Array:

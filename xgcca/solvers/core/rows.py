@@ -1,6 +1,6 @@
 """Weighted rows. Sample weights, bootstrap counts, folds and absent blocks are all weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ class WeightedRows(NamedTuple):
     """Per block, whether the covariates are removed from it."""
     within: Array | None = None
     """(n,) on the host: the codes 0, 1, … of the labels within which every block is centred."""
+    member_cells: Mapping[int, Array] | None = None
+    """By block, (B, n, p) in place of its source, where each member has imputed for itself."""
 
     @property
     def n_rows(self) -> int:
@@ -51,6 +53,9 @@ class WeightedRows(NamedTuple):
         """`weights_in`, with ones in place of None."""
         weights = self.weights_in(block)
         return self.backend.full((1, self.n_rows), 1.0) if weights is None else weights
+
+    def cells_of(self, block: int) -> Array | None:
+        return self.member_cells.get(block) if self.member_cells else None
 
     def covariates_of(self, block: int) -> Array | None:
         return self.covariates if self.covariates is not None and self.adjusted[block] else None

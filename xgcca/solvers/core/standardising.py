@@ -121,7 +121,12 @@ class Standardising:
 
     def __call__(self, chunk: Array, aligned: Array | None) -> Array:
         """(B, rows, p) in float64, with 0 in the gaps."""
-        xp, own = namespace(chunk), self.standardiser
+        origin = self.standardiser.origin
+        return self.of_shifted(shifted(chunk, origin, namespace(chunk).float64), aligned)
+
+    def of_shifted(self, cells: Array, aligned: Array | None) -> Array:
+        """The same for cells (rows, p), or each member's (B, rows, p), less the origin."""
+        xp, own = namespace(cells), self.standardiser
         n_covariates = 0 if own.slopes is None else own.slopes.shape[1]
         centres = own.offset[:, None, :]
         if aligned is not None and self.label_means is not None:
@@ -130,7 +135,6 @@ class Standardising:
             centres = xp.reshape(centres, (*places.shape, -1))
         if aligned is not None and n_covariates:
             centres = centres + own.centred_covariates(aligned[:, :n_covariates]).mT @ own.slopes
-        cells = shifted(chunk, own.origin, xp.float64)
         values = (cells - centres) * own.scale[:, None, :]
         return xp.where(xp.isnan(cells), 0.0, values) if self.has_gaps else values
 

@@ -164,7 +164,10 @@ def _standardised_times(own: Standardiser, rows: WeightedRows, block: int, weigh
     """Scores (B, S, n) of weights (B, S, p). All that is removed is taken off the scores."""
     weights = weights * own.scale[:, None, :]
     raw = RawRows(rows.sources[block], own.origin, own.is_far, rows.backend, own.dtype)
-    scores = raw.times(weights, own.offset)
+    if (cells := rows.cells_of(block)) is None:
+        scores = raw.times(weights, own.offset)
+    else:
+        scores = weights @ (cells - own.origin - own.offset[:, None, :]).mT
     if own.slopes is not None:
         scores -= (weights @ own.slopes.mT) @ own.centred_covariates(rows.covariates)
     return scores if rows.within is None else centred_by_own_rows(scores, rows, block)

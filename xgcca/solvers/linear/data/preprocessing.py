@@ -6,6 +6,7 @@ other stays where it is, and is standardised inside each product.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xgcca.solvers.core.algebra import join, norm, reciprocal
 from xgcca.solvers.core.nuisance import Centring, Nuisance
@@ -123,6 +124,11 @@ def _operator(
     common_scale: Array | None,
     facts: dict[str, Array],
 ) -> Deflatable:
+    stored = partial(Stored, n_scores=rows.n_rows, epsilon=EPSILON["float64"], **facts)
+    if (cells := rows.cells_of(block)) is not None:
+        standardising = standardiser.on(rows, block)
+        values = standardising.of_shifted(cells - standardiser.origin, standardising.aligned)
+        return stored(values=values * roots[:, :, None])
     # With both gaps and labels, every column has its own means to take off a score.
     if rows.n_rows * raw.origin.shape[0] > most_copied and not (
         has_gaps and rows.within is not None
@@ -143,13 +149,13 @@ def _operator(
     observed = None
     if has_gaps:
         observed = xp.astype(~xp.isnan(xp.reshape(cells, (1, rows.n_rows, -1))), xp.float64)
-    return Stored(
-        values=values, observed=observed, n_scores=rows.n_rows, epsilon=EPSILON["float64"], **facts
-    )
+    return stored(values=values, observed=observed)
 
 
 def prepare_reduced(rows: WeightedRows, scalings: Sequence[Scaling]) -> Prepared:
     """Operators with about P entries in a score, for blocks of P columns in all."""
+    if rows.member_cells:
+        return prepare_rows(rows, scalings)
     joint = adjusted_scatter.with_covariate_columns(rows)
     if rows.within is not None:
         # What lies between the labels is subtracted, which float32 could not afford.

@@ -8,9 +8,9 @@ It shows nothing about speed, real kernels or rounding.
 """
 
 import builtins
-import contextvars
 import operator
 import sys
+import threading
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -27,8 +27,14 @@ _UNKNOWN_KEYWORDS = {"correction", "device", "initial", "like", "stable", "where
 # The host must learn the size of these results.
 _WAITING = {"argwhere", "bincount", "flatnonzero", "nonzero", "pinv", "unique"}
 
-_devices = contextvars.ContextVar("devices", default=(0,))
-_streams = contextvars.ContextVar("streams", default=())
+
+class _Current(threading.local):
+    """The devices and streams that a thread has entered."""
+
+    devices, streams = (0,), ()
+
+
+_current = _Current()
 # For each stream, how many of its operations the host has waited for.
 _finished = Counter()
 
@@ -37,7 +43,7 @@ class Device:
     mem_info = (1 << 30, 1 << 30)
 
     def __init__(self, device=None):
-        self.id = _devices.get()[-1] if device is None else getattr(device, "id", device)
+        self.id = _current.devices[-1] if device is None else getattr(device, "id", device)
 
     def __eq__(self, other):
         return isinstance(other, Device) and other.id == self.id
@@ -45,11 +51,11 @@ class Device:
     def __enter__(self):
         if self.id not in (0, 1):
             raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        _devices.set((*_devices.get(), self.id))
+        _current.devices = (*_current.devices, self.id)
         return self
 
     def __exit__(self, *error):
-        _devices.set(_devices.get()[:-1])
+        _current.devices = _current.devices[:-1]
 
     def synchronize(self):
         _null.synchronize()
@@ -67,10 +73,10 @@ class Stream:
         self.clock, self.freed = Event(), Event()
 
     def __enter__(self):
-        _streams.set((*_streams.get(), self))
+        _current.streams = (*_current.streams, self)
 
     def __exit__(self, *error):
-        _streams.set(_streams.get()[:-1])
+        _current.streams = _current.streams[:-1]
 
     def record(self):
         return Event(self.clock)
@@ -92,7 +98,7 @@ _null = Stream()
 
 
 def _current_stream():
-    return (_null, *_streams.get())[-1]
+    return (_null, *_current.streams)[-1]
 
 
 class _Upload:

@@ -8,8 +8,13 @@ from linear_cases import assert_never_falls, assert_parallel, deflated, planted
 from numpy.testing import assert_allclose
 
 import xgcca
+from xgcca.core.links import link_matrix
 from xgcca.solvers.linear.ascent import screening, stack
+from xgcca.solvers.linear.ascent.component import maximise
+from xgcca.solvers.linear.problem import SCHEMES, BlockSpec, ModeSpec, Problem
 from xgcca.solvers.linear.updates import kronecker, tensor_metric
+from xgcca.solvers.linear.updates.factored import Factored
+from xgcca.solvers.linear.updates.matrix import UnitCombinations
 from xgcca_backends import to_host
 
 CHAIN = np.eye(9, k=1) + np.eye(9, k=-1)
@@ -207,3 +212,20 @@ def test_starts_that_cannot_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr("xgcca_backends.memory.free_memory", lambda _: 1 << 27)
     with pytest.raises(ValueError, match=r"n_init=10000 needs.*Lower n_init"):
         xgcca.RGCCA(n_init=10_000).fit(planted(np.random.default_rng(0), 100, (80, 80)))
+
+
+@pytest.mark.parametrize("hub", [None, 0])
+def test_a_sweeps_operations_do_not_grow_with_the_blocks(gpu, counting, hub):
+    def counted(n_blocks, max_iter):
+        bases = gpu.asarray(np.random.default_rng(0).standard_normal((n_blocks, 1, 4, 30)))
+        updaters = tuple(UnitCombinations(Factored(basis)) for basis in bases)
+        specs = ((BlockSpec((ModeSpec(4),)),) * n_blocks,)
+        links = link_matrix(n_blocks, hub)
+        problem = Problem(specs, (1,) * n_blocks, links, SCHEMES["horst"], tol=0, max_iter=max_iter)
+        with gpu.activate(), counting() as counts:
+            maximise(updaters, [basis[:, :1, :] for basis in bases], problem, 0, 1e-16)
+        return np.array([counts.operations.total(), counts.reads.total()])
+
+    few, many = (counted(n_blocks, 16) - counted(n_blocks, 8) for n_blocks in (6, 24))
+    assert few[0] == many[0] > 0
+    assert few[1] == many[1] == 1

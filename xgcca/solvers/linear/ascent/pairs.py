@@ -13,7 +13,8 @@ from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.updates.matrix import Updater, dense_basis
 from xgcca_backends import Array, eigh, gram, matmul, namespace
 
-# Leading components tend to be strong, and then a few sweeps cost less than a decomposition.
+# Leading components tend to be strong, and then a few sweeps cost less than a decomposition,
+# unless that one serves the later components too.
 _FIRST_COMPONENT = 2
 _LARGEST = 600
 
@@ -28,7 +29,9 @@ class Pairs:
         cls, updaters: Sequence[Updater], problem: Problem, component: int, earlier: Self | None
     ) -> Self | None:
         """None unless a single fit of two such blocks would gain."""
-        if len(updaters) != 2 or component < _FIRST_COMPONENT or problem.n_starts > 1:
+        if len(updaters) != 2 or len(problem.specs) <= _FIRST_COMPONENT or problem.n_starts > 1:
+            return None
+        if component < _FIRST_COMPONENT and not _holds(problem, _FIRST_COMPONENT):
             return None
         if (
             problem.has_closed_form

@@ -19,7 +19,7 @@ from xgcca_backends import Array, Backend, namespace
 _FEWEST = 5
 _HOST_CELLS, _DEVICE_CELLS = 1 << 16, 1 << 22
 # Without it, two halves of a chain of blocks could swap their scores for ever.
-_INERTIA = 0.2
+_INERTIA = 0.1
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,9 @@ def screened_scores(
             merits.append(
                 sum(_eighth_powers(other, scores[-1]) for other in partners) / len(partners)
             )
-    return (
-        _best_unalike(unit(join(scores, axis=1)), join(merits, axis=1), count) if scores else None
-    )
+    if not scores:
+        return None
+    return _best_unalike(unit(join(scores, axis=1)), join(merits, axis=1), count)
 
 
 def _screened(operator: Operator, partners: list[Operator], seed: tuple[int, ...]) -> Array:
@@ -61,10 +61,8 @@ def _screened(operator: Operator, partners: list[Operator], seed: tuple[int, ...
     if 2 * kept < width:
         values, vectors = _spectrum(partners, seed)
         # The columns of a few dense factors would take every place, so most go by the rest.
-        weights, vectors = (
-            xp.stack([_without_spikes(values), values], axis=1),
-            vectors / _longest(operator),
-        )
+        weights = xp.stack([_without_spikes(values), values], axis=1)
+        vectors = vectors / _longest(operator)
         sums: Array = sum(
             weights[:, :, chunk] @ operator.back(vectors[:, chunk, :]) ** 2
             for chunk in _chunks(vectors, operator)

@@ -5,7 +5,6 @@ wavenumbers at 7 depths, at 5 times: five tensors of 26 × 751 × 7. No model is
 which.
 """
 
-from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -25,15 +24,13 @@ spectra = xgcca.Blocks(
 unfolded = xgcca.Blocks({time: x.reshape(len(x), -1) for time, x in study.blocks.items()})
 truth = np.outer(study.band, study.profile).ravel()
 
-# Horst's scheme asks for positive correlations, so the five times share one sign and overlay.
-mgcca = partial(xgcca.MGCCA, scheme="horst")
 smooth = {"wavenumber": 100.0}
 candidates = {
-    "RGCCA, unfolded": (xgcca.RGCCA(scheme="horst", scale=False), unfolded),
-    "MGCCA": (mgcca(), spectra),
-    "MGCCA, smooth": (mgcca(smoothness=smooth), spectra),
+    "RGCCA, unfolded": (xgcca.RGCCA(scale=False), unfolded),
+    "MGCCA": (xgcca.MGCCA(), spectra),
+    "MGCCA, smooth": (xgcca.MGCCA(smoothness=smooth), spectra),
     "MGCCA, smooth and sparse": (
-        mgcca(smoothness=smooth, sparsity={"wavenumber": 0.45}),
+        xgcca.MGCCA(smoothness=smooth, sparsity={"wavenumber": 0.45}),
         spectra,
     ),
 }
@@ -67,17 +64,21 @@ peak = float(abs(band).idxmax())
 true_peak = study.wavenumbers[study.band.argmax()]
 print(f"\nAfter 1 h the weights peak at {peak:.0f} cm⁻¹; the water band peaks at {true_peak:.0f}.")
 print(
-    "The sign that all the curves share is arbitrary: no model knows which arms were treated.\n"
+    "The curves point up by convention: no model knows which arms were treated.\n"
     "Every model tells the arms apart. What the structure buys is weights that can be read.\n"
     "The simulated effect is one smooth band times one depth profile, which is just what these\n"
     "models assume, and the smoothness and sparsity were set by eye. Real spectra will gain less."
 )
 
-# The paper's figure 1, c and d, as published and then with smoothness and intervals.
-figure, grid = plt.subplots(2, 2, figsize=(12, 7.5), layout="constrained", width_ratios=[2, 1])
+# The paper's figure 1: an untreated and a treated arm; then the factors, as published and with
+# smoothness and intervals.
+figure, (arms, *grid) = plt.subplots(3, 2, figsize=(12, 10.5), layout="constrained")
+for ax, treated in zip(arms, [False, True], strict=True):
+    xgcca.plot.landscape(model, "1 h", data=spectra, row=np.argmax(study.treated == treated), ax=ax)
+    ax.set_title("a treated arm" if treated else "an untreated arm")
 for fit, (left, right) in zip([candidates["MGCCA"][0], draws], grid, strict=True):
     xgcca.plot.factors(fit, "wavenumber", ax=left).set_xlabel("wavenumber (cm⁻¹)")
     xgcca.plot.factors(fit, "depth", ax=right).set_xlabel("depth (µm)")
-grid[0, 0].set_title("MGCCA")
-grid[1, 0].set_title("MGCCA with smoothness")
+grid[0][0].set_title("MGCCA")
+grid[1][0].set_title("MGCCA with smoothness")
 figure.savefig(figures / "raman.png")

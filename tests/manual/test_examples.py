@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -13,6 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
+TUMOURS = ROOT.parent / "shared" / "reference" / "data"
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -21,8 +23,8 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 def run(scratch, capsys, monkeypatch):
     """Runs an example, and returns a function from a line's opening words to its numbers."""
 
-    def run_example(name, figures):
-        monkeypatch.setattr(sys, "argv", [name])
+    def run_example(name, figures, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         saved = sorted(scratch.glob("figures/*"))
         assert [path.stem for path in saved] == figures
@@ -61,6 +63,56 @@ def test_quickstart(run):
     assert 0.35 < after("MGCCA")[0] < 0.52
 
 
+@pytest.mark.skipif(not find_spec("mvlearn"), reason="needs pip install --no-deps mvlearn")
+def test_multiomics(run):
+    after = run("multiomics.py", ["multiomics", "multiomics_heatmap"])
+    assert max(after("lipid ")[0], after("all ")[0]) < 0.15 < 0.35 < after("gene ")[0] < 0.7
+
+
+@pytest.mark.skipif(not TUMOURS.exists(), reason="needs the reference data")
+def test_diablo(run, scratch):
+    figures = [f"diablo_{name}" for name in ["circle", "circos", "heatmap", "loadings", "pairs"]]
+    after = run("diablo.py", figures, TUMOURS, "tcga_train_")
+    confusion = np.array([after(name)[-3:] for name in ["Basal", "Her2", "LumA"]])
+    assert confusion.trace() > 0.92 * confusion.sum() == pytest.approx(0.92 * 150, abs=0.01)
+    assert "ER-alpha" in (scratch / "selected_variables.csv").read_text()
+
+
+def test_diablo_takes_25_lines():
+    code = (EXAMPLES / "diablo.py").read_text("utf-8").split('"""')[2]
+    assert len([line for line in code.splitlines() if line]) <= 25
+
+
+def test_factors(run):
+    after = run("factors.py", ["factors"])
+    own, *others = after("component_2")
+    assert min(after("component_1")) > 25
+    assert own > 40 > 10 > max(others)
+    assert after("factor 1")[0] > 0.3
+    assert after("R² of the imputed FcR3B")[0] > 0.75
+
+
+def test_mca(run):
+    after = run("mca.py", ["mca"])
+    assert after("vote")[0] > 0.5 > 0.1 > after("education")[0]
+    assert after("1 ")[:2] == [0.494, 14.111]
+
+
+def test_chemometrics(run):
+    after = run("chemometrics.py", ["chemometrics"])
+    assert after("Error of prediction")[0] < 3
+    sample, ratio = after("Largest Q")
+    assert (sample, ratio > 3) == (180, True)
+    assert sum(after("Per cent of the fluorescence")) > 99
+
+
+def test_brain(run):
+    after = run("brain.py", ["brain"])
+    assert max(after("p-values")) <= 0.01
+    assert np.greater(after("held out"), [0.7, 0.3]).all()
+    assert after("component 1")[1] > 0.05 > after("component 2")[1]
+
+
 def test_survey(run):
     after = run("survey.py", ["survey_curves", "survey_surfaces"])
     for algorithm in ["I ", "II", "accelerated"]:
@@ -97,12 +149,15 @@ def test_omics(run):
 
 def test_large(run):
     after = run("large.py", [])
+    assert after("Cell types recognised")[0] > 95
+    assert after("Agreement between the halves")[0] > 0.5
+    assert after("Digits recognised")[0] > 55
     assert after("Peak memory")[0] < after("200,000 rows,")[0] / 2
     assert min(after(name)[0] for name in ["sensors", "logs", "survey"]) > 0.999
 
 
 def test_large_on_dask(tmp_path):
-    done = python(EXAMPLES / "large.py", "--dask", "--rows", 60_000, cwd=tmp_path)
+    done = python(EXAMPLES / "large.py", "files", "--dask", "--rows", 60_000, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert reader(done.stdout)("sensors")[0] > 0.999
 

@@ -95,7 +95,7 @@ def circos(
     sections, start = [key, graph.draw(ax, chords)], 1.09
     if highest is not None:
         ax.scatter(
-            *1.105 * places[nodes].T, color=group_colours(highest)[nodes], sizes=[min(22, step**2)]
+            *1.105 * places[nodes].T, color=group_colours(highest)[nodes], sizes=[min(18, step**2)]
         )
         sections, start = [*sections, group_key(highest, "highest in", nodes)], 1.15
     canvas.keys(ax, sections)
@@ -105,10 +105,10 @@ def circos(
 
 def _name_spokes(ax: Axes, degrees: Array, start: float, names: list[Any], step: float) -> None:
     """Write the names outwards from the radius `start`, and leave room for them."""
-    labels, room = list(map(canvas.text, names)), 0.54 * canvas.points_across(ax).min()
-    longest = 0.58 * max(map(len, labels))
+    labels, room = list(map(canvas.text, names)), 0.58 * canvas.points_across(ax).min()
+    longest = 0.45 * max(map(len, labels))
     # Neighbours are a line apart at the radius that the longest name leaves.
-    size = min(9, room / (1.15 / np.radians(step) + longest), room / (2 * longest))
+    size = min(9, room / (1.15 / np.radians(step) + longest), room / (2.2 * longest))
     for label, angle in zip(labels, degrees, strict=True):
         x, y = start * np.cos(np.radians(angle)), start * np.sin(np.radians(angle))
         side = {"rotation": angle + 180 * (x < 0), "ha": "right" if x < 0 else "left"}

@@ -8,7 +8,16 @@ from collections.abc import Callable, Sequence
 from math import prod, sqrt
 from typing import NamedTuple, Self, TypeAlias
 
-from xgcca_backends import Backend, Source, is_distributed, is_resident, is_sparse, stored_cells
+from xgcca_backends import (
+    HOST,
+    Backend,
+    Source,
+    free_memory,
+    is_distributed,
+    is_resident,
+    is_sparse,
+    stored_cells,
+)
 
 Report: TypeAlias = Callable[[str], None]
 """Takes a line of progress."""
@@ -41,16 +50,13 @@ class BlockCost(NamedTuple):
     @classmethod
     def of(cls, source: Source, backend: Backend, dtype: str) -> Self:
         stored = stored_cells(source)
-        reading = 0.0 if is_resident(source, backend) or is_sparse(source) else 40 * stored
-        if is_distributed([source]):
-            reading = 100 * stored + 20 * MILLISECOND
         return cls(
             source.shape[0],
             prod(source.shape[1:]),
             stored,
             is_sparse(source),
             0.5 if dtype == "float32" else 1.0,
-            reading * speed_of(backend),
+            _reading(source, stored, backend) * speed_of(backend),
             speed_of(backend),
         )
 
@@ -81,6 +87,15 @@ class BlockCost(NamedTuple):
     def eigenproblem(self) -> float:
         """It gains far less from a GPU than a product does."""
         return (7 * self.size**3 + 2000 * self.size**2) * sqrt(self.speed)
+
+
+def _reading(source: Source, stored: int, backend: Backend) -> float:
+    if is_resident(source, backend) or is_sparse(source):
+        return 0.0
+    # A file that fits in memory is read from the disk once, but decompressed in every pass.
+    is_compressed = not is_distributed([source]) and getattr(source, "chunks", None)
+    is_cached = not is_compressed and 4 * stored < free_memory(HOST)
+    return stored * (15 if is_cached else 400) + 20 * MILLISECOND * is_distributed([source])
 
 
 def speed_of(backend: Backend) -> float:

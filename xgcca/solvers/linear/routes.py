@@ -190,8 +190,8 @@ def _in_subspace(
     large, n_held = [blocks[j] for j in growing], sum(block.width for block in held)
     python = (3 + count * len(blocks)) * costs.MILLISECOND * speed / 2
     each = costs.round_cost(large, n_held, round(count * job.n_candidates**0.5), n_bases, python)
-    setup = sum(block.n_rows * block.width * (block.width + 2 * n_held + 400) for block in held)
-    setup += sum(blocks[j].gram() for j in job.estimated)
+    setup = sum(blocks[j].gram() for j in job.estimated)
+    setup += sum(block.n_rows * block.width * (block.width + 2 * n_held + 400) for block in held)
     size = costs.start_size(count, members) + costs.basis_limit(count)
     cells = sum(size * (block.n_rows + block.width) for block in large) + n_held * large[0].n_rows
     cells += 4 * (n_held + size * len(large)) ** 2

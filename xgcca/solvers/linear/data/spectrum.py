@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from xgcca.solvers.core.algebra import inverse_root, norm, reciprocal
 from xgcca.solvers.linear.data.operators import Operator
-from xgcca_backends import Array, Backend, eigh, namespace, read, require_memory
+from xgcca_backends import Array, eigh, namespace, read, require_memory
 
 # The eigenvalue ratio, as a power of the precision, that a Gram matrix still resolves well.
 TRUSTED_POWER = 0.44
@@ -42,22 +42,17 @@ class Spectrum:
         return weights if self.balance is None else weights * self.balance[:, None, :]
 
 
-def require_spectrum(members: int, n_rows: int, width: int, backend: Backend) -> None:
-    size = min(n_rows, width)
-    require_memory(
-        24 * members * size * (size + n_rows),
-        backend,
-        f"The metric of a block of {n_rows} rows and {width} variables",
-        "Use RGCCA with tau=1, which needs none.",
-    )
-
-
 def spectrum(operator: Operator, least_tau: float, unit_free: bool = False) -> Spectrum:
     """With `unit_free` (τ = 0), columns are balanced first, so that their units cannot matter."""
     backend = operator.backend
     xp = backend.xp
     size = min(operator.width, operator.n_scores)
-    require_spectrum(operator.deviation.shape[0], operator.n_scores, operator.width, backend)
+    require_memory(
+        24 * operator.deviation.shape[0] * size * (size + operator.n_scores),
+        backend,
+        f"The metric of a block of {operator.n_scores} rows and {operator.width} variables",
+        "Use fewer variables.",
+    )
     balance = _balance(operator) if unit_free else None
     block = operator if balance is None else operator.rescaled(balance)
     squares, vectors = eigh(block.smaller_gram())

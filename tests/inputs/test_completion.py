@@ -115,3 +115,12 @@ def test_correlations_are_those_of_the_scores_over_shared_rows():
         assert_allclose(got, pd.DataFrame(np.array(scores)[:, :, h].T).corr())
     assert model.correlations(new, factors[300:]).shape == (2, 4, 4)
     assert np.isnan(model.correlations([new[0], None, new[2]])[:, 1]).all()
+
+
+def test_more_components_of_a_superblock_do_not_spoil_the_rows_that_lack_a_block():
+    blocks, _ = planted()
+    lost = np.arange(400) % 3 == 0
+    holed = [np.where(lost[:, None], np.nan, blocks[0]), *blocks[1:]]
+    for count in (2, 5):
+        model = RGCCA.from_method("mfa", n_components=count, missing="mask").fit(holed)
+        assert error(model.impute(holed)[0], blocks[0], lost) < 1.5

@@ -77,9 +77,15 @@ class MultiblockEstimator(
         """Per block, the preprocessing of its columns, with categories as indicators."""
         raise TypeError(f"{type(self).__name__} keeps no preprocessing to apply to other rows.")
 
-    def _latent_scores(self) -> list[Array]:
-        """Per block, the training scores with which `loadings_` are correlations."""
-        return list(self.scores_)
+    def _latents(self) -> list[tuple[Array, Array]]:
+        """Per block of an `_unlabelled` model: training scores, and its loadings on them."""
+        scores, loadings = self.scores_, self.loadings_
+        if len(scores) == len(self._schema.blocks):
+            return list(zip(scores, loadings, strict=True))
+        # Deflation by a superblock mixes the blocks' own scores, so all use the superblock's.
+        ends = np.cumsum([prod(own.shape[:-1]) for own in loadings[:-2]], dtype=int)
+        parts = zip(scores, np.split(loadings[-1], ends), strict=False)
+        return [(np.where(np.isnan(own[:, :1]), np.nan, scores[-1]), part) for own, part in parts]
 
     def _links(self, data: Dataset | None = None) -> Any:
         """(J, J): how much each pair of blocks counts in `score`, as fitted or on `data`."""
@@ -307,9 +313,9 @@ class MultiblockEstimator(
 
     def _models(self) -> list[Reconstruction]:
         """Of an `_unlabelled` estimator."""
-        loadings = self.loadings_
-        parts = zip(self._standardisers(), self._latent_scores(), loadings, strict=False)
-        return [Reconstruction.of(*own, self._fit_record.host_weights) for own in parts]
+        parts = zip(self._standardisers(), self._latents(), strict=True)
+        weights = self._fit_record.host_weights
+        return [Reconstruction.of(own, *latent, weights) for own, latent in parts]
 
     def _with_own_imputers(self, data: Dataset) -> Dataset:
         """Where the `missing` rule learnt none, the components model each block's gaps."""

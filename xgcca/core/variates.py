@@ -35,8 +35,8 @@ class VariatesEstimator(MultiblockEstimator[Solution]):
         (variates,) = self._evaluate(type(self)._common_scores, data)
         return labelling.by_row(variates, data.origin)
 
-    def _latent_scores(self) -> list[Array]:
-        return [self.variates_] * len(self._schema.blocks)
+    def _latents(self) -> list[tuple[Array, Array]]:
+        return [(self.variates_, own) for own in self.loadings_]
 
     def _common_scores(self, data: Dataset) -> RowResults:
         return [self._variates(data)], [rows_with_common_score(data)]

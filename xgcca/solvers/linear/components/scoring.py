@@ -94,22 +94,23 @@ class ScoreMap:
                 parts[j] = _masked(both[:, count:, :], masks[j])
         if not parts:
             return scores, None
-        xp = rows.backend.xp
-        common: Array = sum(parts[j] * self.blocks[j].boost for j in given)
-        if self.deflation == "scores":
-            for j in given:
-                block = self.blocks[j]
-                if block.deflators is not None:
-                    overlap = xp.tril(block.weights @ block.deflators.mT, k=-1)
-                    scores[j] = scores[j] - overlap @ common[:, :-1, :] / block.boost
+        xp, common = rows.backend.xp, self._common(parts, rows)
+        for j in given if self.deflation == "scores" else ():
+            if (block := self.blocks[j]).deflators is not None:
+                overlap = xp.tril(block.weights @ block.deflators.mT, k=-1)
+                scores[j] = scores[j] - overlap @ common[:, :-1, :] / block.boost
+        return scores, common
+
+    def _common(self, parts: dict[int, Array], rows: WeightedRows) -> Array:
+        """The superblock's scores (B, H, n), from the parts of the blocks that were given."""
         if self.part_covariance is None:
-            return scores, common
-        common = sum(parts.values())
-        if len(given) == len(masks) and rows.present is None:
-            return scores, common
+            return sum(part * self.blocks[j].boost for j, part in parts.items())
+        if len(parts) == len(self.blocks) and rows.present is None:
+            return sum(parts.values())
         unweighted = rows._replace(weights=None)
-        has = [unweighted.counts_in(j) * float(j in parts) for j in range(len(masks))]
-        return scores, pairwise.completed(common, xp.concat(has), self.part_covariance)
+        has = [unweighted.counts_in(j) * float(j in parts) for j in range(len(self.blocks))]
+        has = rows.backend.xp.concat(has)
+        return pairwise.completed(sum(parts.values()), has, self.part_covariance)
 
     def _replayed(
         self, rows: WeightedRows, gaps: Sequence[bool], given: list[int]

@@ -20,7 +20,7 @@ from xgcca.inputs.messages import place
 from xgcca.inputs.sources import map_rows
 from xgcca_backends import HOST, Array, Source, require_memory, take_rows
 
-_MAX_FACTORS, _FIRST_AXES, _SPARE_AXES = 32, 8, 5
+_MAX_FACTORS, _FIRST_AXES, _SPARE_AXES = 32, 8, 10
 _MOST_COPIES = 5
 _MIN_ITERATIONS, _MAX_ITERATIONS = 4, 50
 _TOLERANCE = 1e-2

@@ -18,8 +18,9 @@ nav:
   - choosing.md
   - examples.md
   - Models: [rgcca.md, mgcca.md, gcca.md, ngcano.md]
-  - Using them: [input.md, inference.md, prediction.md, plots.md, saving.md, backends.md]
-  - Background: [performance.md, from-r.md, architecture.md]
+  - Your data: [input.md, missing.md, designs.md, large.md, backends.md]
+  - After the fit: [inference.md, tuning.md, prediction.md, tables.md, plots.md, saving.md]
+  - Background: [from-others.md, from-r.md, performance.md, architecture.md]
   - API reference: [api/models.md, api/inference.md, api/tables.md, api/plot.md, api/data.md]
 
 theme:

@@ -60,7 +60,7 @@ CASES = {
     "drop-classifier": (
         MultiblockClassifier(RGCCA(missing="drop")),
         GAPS,
-        {"model__tau": [0.5, 1.0]},
+        {"model__n_components": [1, 2]},
         {"y": CLASSES, "scoring": "neg_log_loss"},
     ),
     "later-component": (RGCCA(2), PAIR, {"n_nonzero": [[[3, 3], [k, 3]] for k in (2, 8)]}, {}),
@@ -263,6 +263,14 @@ def test_a_search_is_a_step_of_a_pipeline():
     names = pipeline.fit(frames, y)[-1].feature_names_in_.tolist()
     assert names == search.get_feature_names_out().tolist() == [f"{k}_component_1" for k in "abc"]
     assert isinstance(search.best_estimator_.transform(frames), dict)
+
+
+def test_a_search_around_a_predictor_offers_its_models_correlations_and_imputation():
+    search = tune(MultiblockClassifier(RGCCA()), PAIR, {"tau": [0.5]}, CLASSES, cv=2)
+    model = search.best_estimator_.model_
+    expected = np.corrcoef(np.hstack(model.scores_).T)
+    assert_allclose(search.correlations(PAIR, CLASSES)[0], expected, atol=1e-9)
+    assert_array_equal(search.impute([ARRAYS[0], None])[1], model.impute([ARRAYS[0], None])[1])
 
 
 def test_any_splitter_gets_y_in_the_order_of_the_rows():

@@ -3,7 +3,9 @@
 Shapes: n rows, F folds, C candidates that form one batch, and K inner folds in each fold.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 from xgcca.core.protocol import Model
 from xgcca.inference.batches import DrawResults, Schedule, split
 from xgcca.inference.folds import Split
-from xgcca.inference.grids import Family
+from xgcca.inference.grids import Family, configured
 from xgcca.inference.judges import FoldFits, Judge
 from xgcca_backends import Array, to_host
 
@@ -129,7 +131,28 @@ def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int,
             own = fits._replace(
                 scores=[block[_index(members), :, :, :count] for block in fits.scores]
             )
+            if own.split.with_gaps is not None:
+                own = _gaps_filled(
+                    own, [family.fits[m] for m in members], count if family.nests else None
+                )
             yield from zip(candidates, judge(own, candidates), strict=True)
+
+
+def _gaps_filled(fits: FoldFits, models: list[Any], count: int | None) -> FoldFits:
+    """With scores from whole fits of `count` components, since a batch cannot fill gaps."""
+    part, scores = fits.split, [block.copy() for block in fits.scores]
+    assert part.with_gaps is not None
+    data = replace(part.training, weights=part.training.backend.asarray(part.folds.training[0]))
+    new, tested = replace(part.with_gaps, within=part.testing.within), part.folds.tested.T > 0
+    for member, estimator in enumerate(models):
+        model = Model(configured(estimator, {"n_components": count} if count else {}))
+        with warnings.catch_warnings(action="ignore"):
+            sides = zip(model.fit(data).training_scores, model.scores(new), strict=True)
+        for block, (trained, own) in zip(scores, sides, strict=True):
+            block[member, 0] = np.where(tested, to_host(own), to_host(trained))[
+                :, : block.shape[-1]
+            ]
+    return fits._replace(scores=scores)
 
 
 def _index(positions: list[int]) -> list[int] | slice:

@@ -14,7 +14,6 @@ from xgcca.core.checks import whole_number
 from xgcca.inputs import Dataset, as_classes, refit_imputation
 from xgcca.inputs.alignment import LabelledRows, align
 from xgcca.inputs.blocks import given
-from xgcca.inputs.dataset import Repair
 from xgcca.inputs.gaps import repair_new_rows, with_partial_rows
 from xgcca.inputs.new_rows import read_new
 from xgcca.prediction.outcome import (
@@ -42,6 +41,8 @@ class Split:
     folds: Folds
     splits_labels: bool
     """Whether some fold tests only a part of the rows of a label of `within`."""
+    with_gaps: Dataset | None = None
+    """The rows unrepaired, if some have gaps that a fitted predictor fills from its components."""
     first: int = 0
     """The position of the first of these folds among all."""
 
@@ -57,7 +58,7 @@ class Split:
     ) -> Self:
         """`data` is what the estimator reads from the `arguments` of its `fit`."""
         training = testing = data
-        complete = np.array(True)
+        complete, with_gaps = np.array(True), None
         if data.origin.dropped is not None:
             # A row that "drop" keeps out of training is still tested, as it would be by `score`.
             rows = _every_row(estimator, data, arguments)
@@ -67,6 +68,7 @@ class Split:
             testing = marked
             if is_predictor(estimator):
                 testing = repair_new_rows(with_partial_rows(rows))
+                with_gaps = with_partial_rows(rows) if testing.gaps else None
             for has in filter(lambda has: has is not None, marked.present or ()):
                 complete = complete & (to_host(has) > 0)
             if rows.covariates is not None:
@@ -81,7 +83,7 @@ class Split:
         splits_labels = (within := testing.within) is not None and any(
             np.isin(within[rows], within[~rows]).any() for rows in folds.tested > 0
         )
-        return cls(training, testing, folds, splits_labels)
+        return cls(training, testing, folds, splits_labels, with_gaps)
 
     def fold(self, position: int) -> Self:
         return replace(self, folds=self.folds[position : position + 1], first=position)
@@ -120,7 +122,9 @@ def _every_row(estimator: Any, data: Dataset, arguments: tuple[Any, Any, Any, An
     if data.origin.outcome and is_classifier(estimator):
         y = as_classes(y)
     call, options = given(blocks, y, sample_weight, groups), model_of(estimator).options
-    rows = read_new(call, options, data.schema, data.origin, Repair("mask"), lambda _: None)
+    rows = read_new(
+        call, options, data.schema, data.origin, replace(data.repair, rule="mask"), lambda _: None
+    )
     return replace(rows, repair=data.repair)
 
 

@@ -270,6 +270,10 @@ class MultiblockSearch(BaseEstimator):  # type: ignore[misc]
             self._sklearn_output_config = {"transform": transform}
         return self
 
+    def impute(self, blocks: Any) -> Any:
+        """As the best candidate does."""
+        return self.best_estimator_.impute(blocks)
+
     def correlations(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """As the best candidate does."""
         return self.best_estimator_.correlations(blocks, y, sample_weight)

@@ -183,6 +183,10 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
             labelled, outcome_names(Model(self.model_).schema)[-slopes.shape[-1] :]
         )
 
+    def impute(self, blocks: Any) -> Any:
+        """The blocks with their gaps filled by `model_`."""
+        return self.model_.impute(blocks)
+
     def correlations(self, blocks: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Those of `model_` on these rows, (n_components, J, J), with the outcome last."""
         return self.model_.correlations(blocks, y, sample_weight)

@@ -21,8 +21,9 @@ from xgcca_backends import Array, to_host
 
 # Up to so many cells, a fit's time goes into its steps and not into passes over the data.
 _SMALL_CELLS = 1 << 17
-# What such a fit goes over often, at most.
+# About what such a fit goes over often.
 _SMALL_BYTES = 8 * _SMALL_CELLS
+# So many scores are judged at once, which keeps them in the cache.
 _CACHED_SCORES = 1 << 18
 _SAMPLED_ROWS = 2000
 # The size of a score beside its block's largest, below which it is rounding error.
@@ -33,8 +34,8 @@ def cross_validate(
     families: list[Family],
     n_candidates: int,
     whole: Split,
-    judge: Judge,
     schedule: Schedule,
+    judge: Judge,
     run_of: int = 1,
 ) -> Array:
     """Objects (candidates, F). NaN where a candidate has more components than the data allow.
@@ -132,9 +133,8 @@ def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int,
                 scores=[block[_index(members), :, :, :count] for block in fits.scores]
             )
             if own.split.with_gaps is not None:
-                own = _gaps_filled(
-                    own, [family.fits[m] for m in members], count if family.nests else None
-                )
+                models = [family.fits[member] for member in members]
+                own = _gaps_filled(own, models, count if family.nests else None)
             yield from zip(candidates, judge(own, candidates), strict=True)
 
 
@@ -149,9 +149,8 @@ def _gaps_filled(fits: FoldFits, models: list[Any], count: int | None) -> FoldFi
         with warnings.catch_warnings(action="ignore"):
             sides = zip(model.fit(data).training_scores, model.scores(new), strict=True)
         for block, (trained, own) in zip(scores, sides, strict=True):
-            block[member, 0] = np.where(tested, to_host(own), to_host(trained))[
-                :, : block.shape[-1]
-            ]
+            whole: Array = np.where(tested, to_host(own), to_host(trained))
+            block[member, 0] = whole[:, : block.shape[-1]]
     return fits._replace(scores=scores)
 
 

@@ -152,7 +152,7 @@ def evaluate(
     run_of = 1
     if isinstance(cv, Integral) and int(cv) in _SHARING_FOLDS and split.shares_data:
         judge, run_of = SharingJudge.of(judge, split.folds, int(cv)), int(cv)
-    results = cross_validate([family], count, split, judge, schedule, run_of)
+    results = cross_validate([family], count, split, schedule, judge, run_of)
     if any(isinstance(result, float) for result in results[-1]):
         raise ValueError(
             f"In some fold, the rank of a block is less than the {count} components. Ask for fewer."

@@ -118,7 +118,7 @@ class PredictionJudge:
         train, test, outcome = folds.training[0], folds.held_out[0], self._outcome(data)
         rows = np.flatnonzero(test * ~np.isnan(self.truth.values).all(axis=1))
         blocks = predictor_scores(fits.scores, data)
-        learnt = [out_of_fold(block[:, 0], block[:, 1:], inner) for block in blocks]
+        learnt = out_of_fold([own[:, 0] for own in blocks], [own[:, 1:] for own in blocks], inner)
         scores = np.concatenate([block[:, 0, rows] for block in blocks], axis=-1)
         widths, results = [block.shape[-1] for block in blocks], list[Any]()
         for member, candidate in enumerate(candidates):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.cross_validation import cross_validate
 from xgcca.inference.folds import Split
 from xgcca.inference.grids import Family, configured, families, for_components
-from xgcca.inference.judges import AgreementJudge, PredictionJudge, VarianceJudge, pooled
+from xgcca.inference.judges import AgreementJudge, Judge, PredictionJudge, VarianceJudge, pooled
 from xgcca.inference.permutation import null_statistics, share_as_large
 from xgcca.inference.search_result import SearchResult
 from xgcca.inference.shuffling import Shuffler
@@ -48,13 +49,11 @@ class ByFolds:
                 f"{len(settings):,} candidates on {len(self.split.folds):,} folds are more than "
                 f"{_MOST_SCORES:,} fits. Use a coarser grid, or fewer folds."
             )
-        by = self._by_prediction if is_predictor(self.estimator) else self._by_agreement
         groups = families(self.estimator, settings, component)
-        if len(groups) > 1:
-            groups = [
-                own for own in groups if own.nests or _has_room(own, self.split.training)
-            ] or groups
-        metric, scores = by(settings, groups)
+        feasible = [own for own in groups if own.nests or _has_room(own, self.split.training)]
+        run = partial(cross_validate, feasible or groups, len(settings), self.split, self.schedule)
+        by = self._by_prediction if is_predictor(self.estimator) else self._by_agreement
+        metric, scores = by(settings, run)
         means = scores.mean(axis=1)
         if np.isnan(means).all():
             raise ValueError(
@@ -72,25 +71,19 @@ class ByFolds:
             settings, means, {"deviation": scores.std(axis=1)}, scores, metric=metric
         )
 
-    def _by_prediction(self, settings: Settings, groups: list[Family]) -> tuple[str, Array]:
+    def _by_prediction(
+        self, settings: Settings, run: Callable[[Judge], Array]
+    ) -> tuple[str, Array]:
         scoring = default_scoring(self.estimator) if self.scoring is None else self.scoring
         metric, split = _name_of(scoring), self.split
         changes = ({k: v for k, v in own.items() if k.startswith("head")} for own in settings)
         heads = [(configured(self.estimator, c) if c else self.estimator).head for c in changes]
         truth = Outcome.of(split.testing.unfilled or split.testing)
         judge = PredictionJudge(heads, self.estimator.cross_fit, truth)
-        if all(
-            _can_carry(truth[rows > 0], metric)
-            for rows in split.folds.tested * (split.folds.weights > 0)
-        ):
-            judge = replace(judge, scoring=scoring)
-            return metric, cross_validate(
-                groups, len(settings), split, judge, self.schedule
-            ).astype(float)
-        results, repeats = (
-            cross_validate(groups, len(settings), split, judge, self.schedule),
-            split.repeats(),
-        )
+        tested = (split.folds.tested > 0) & (split.folds.weights > 0)
+        if all(_can_carry(truth[rows], metric) for rows in tested):
+            return metric, run(replace(judge, scoring=scoring)).astype(float)
+        results, repeats = run(judge), split.repeats()
         scores = np.full((len(settings), len(repeats)), np.nan)
         for candidate, repeat in np.ndindex(scores.shape):
             own = results[candidate, repeats[repeat]]
@@ -98,7 +91,7 @@ class ByFolds:
                 scores[candidate, repeat] = pooled(own, truth).score(scoring)
         return metric, scores
 
-    def _by_agreement(self, settings: Settings, groups: list[Family]) -> tuple[str, Array]:
+    def _by_agreement(self, settings: Settings, run: Callable[[Judge], Array]) -> tuple[str, Array]:
         if self.scoring is not None:
             raise ValueError(
                 f"scoring={self.scoring!r} needs predictions. Wrap the model in "
@@ -106,23 +99,17 @@ class ByFolds:
             )
         # A mean over components would always choose the first alone, and a sum would add noise.
         varies = len({repr(own.get("n_components")) for own in settings}) > 1
-        judge: Any = AgreementJudge(2 / self.split.folds.n_individuals**0.5 if varies else None)
-        metric = "summed agreement" if varies else "agreement"
-        if len(self.split.training.sources) == 1:
-            if (
-                varies
-                or any("tau" in own or "scale" in "".join(own) for own in settings)
-                or Model(self.estimator).has_variates
-            ):
-                raise ValueError(
-                    "One block has nothing to agree with. Only the sparsity of its principal "
-                    "components can be tuned, with RGCCA.from_method('spca'), by the variance of "
-                    "held-out rows. Choose n_components from explained_variance_."
-                )
-            judge, metric = VarianceJudge(), "held-out variance"
-        return metric, cross_validate(
-            groups, len(settings), self.split, judge, self.schedule
-        ).astype(float)
+        if len(self.split.training.sources) > 1:
+            threshold = 2 / self.split.folds.n_individuals**0.5 if varies else None
+            return "summed " * varies + "agreement", run(AgreementJudge(threshold)).astype(float)
+        names = {name for own in settings for name in own}
+        if varies or names & {"tau", "scale", "scale_block"} or Model(self.estimator).has_variates:
+            raise ValueError(
+                "One block has nothing to agree with. Only the sparsity of its principal "
+                "components can be tuned, with RGCCA.from_method('spca'), by the variance of "
+                "held-out rows. Choose n_components from explained_variance_."
+            )
+        return "held-out variance", run(VarianceJudge()).astype(float)
 
 
 def _has_room(family: Family, data: Dataset) -> bool:

@@ -76,8 +76,7 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
         if len(folds):
             with data.backend.activate():
                 refits = model.refit(data, data.backend.asarray(folds.training)).scores(data)
-                pairs = zip(scores, predictor_scores(refits, data), strict=True)
-            scores = [out_of_fold(own, others, folds) for own, others in pairs]
+                scores = out_of_fold(scores, predictor_scores(refits, data), folds)
         head = fit_head(scores, outcome, weights, self.head, shrinks=len(folds) > 0)
         self._fitted = PredictorFit(model.estimator, head)
         return self

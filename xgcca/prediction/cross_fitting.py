@@ -67,18 +67,26 @@ def predictor_scores(scores: Sequence[Array], data: Dataset) -> list[Array]:
     return list(map(on_host, scores[:-1], data.present or [None] * len(scores)))
 
 
-def out_of_fold(scores: Array, refits: Array, folds: Folds) -> Array:
-    """A block's `scores` (..., n, H), each row's from the refit (..., K, n, H) that left it out.
+def out_of_fold(scores: list[Array], refits: list[Array], folds: Folds) -> list[Array]:
+    """Per block (..., n, H): each row's `scores` from the refit (..., K, n, H) that lacked it.
 
     A refit's components may come turned or in another order, so each refit is first regressed on
     `scores`, over its own training rows.
     """
     if not len(folds):
         return scores
-    has = ~np.isnan(scores.reshape(-1, *scores.shape[-2:])[0, :, 0])
+    if len({block.shape for block in scores}) == 1:
+        return list(_turned(np.stack(scores), np.stack(refits), folds))
+    return [_turned(own, others, folds) for own, others in zip(scores, refits, strict=True)]
+
+
+def _turned(scores: Array, refits: Array, folds: Folds) -> Array:
+    has = ~np.isnan(scores[..., None, :, 0])
     weights = folds.training * has
-    shares = (weights / _positive(weights.sum(axis=1, keepdims=True)))[:, None, :]
-    wanted, given = (np.where(has[:, None], own, 0.0) for own in (scores[..., None, :, :], refits))
+    shares = (weights / _positive(weights.sum(axis=-1, keepdims=True)))[..., None, :]
+    wanted, given = (
+        np.where(has[..., None], own, 0.0) for own in (scores[..., None, :, :], refits)
+    )
     unit, other = (
         _positive(np.abs(own).max(axis=(-2, -1), keepdims=True)) for own in (wanted, given)
     )
@@ -92,8 +100,10 @@ def out_of_fold(scores: Array, refits: Array, folds: Folds) -> Array:
     reached = np.sum(turn * (spread @ turn), axis=-2)[..., None]
     stretch = np.sqrt(wanted**2 @ shares.mT / _positive(reached))
     turned = (centre + stretch * (turn.mT @ given)).mT * unit
-    tested = folds.tested & has & weights.any(axis=1, keepdims=True)
-    return np.where(tested.any(axis=0)[:, None], (turned * tested[..., None]).sum(axis=-3), scores)
+    tested = folds.tested & has & weights.any(axis=-1, keepdims=True)
+    return np.where(
+        tested.any(axis=-2)[..., None], (turned * tested[..., None]).sum(axis=-3), scores
+    )
 
 
 def _positive(values: Array) -> Array:

@@ -23,6 +23,8 @@ from xgcca_backends import Array, to_host
 _SMALL_CELLS = 1 << 17
 # About what such a fit goes over often.
 _SMALL_BYTES = 8 * _SMALL_CELLS
+# From so many, candidates gain more by sharing a fold's starts and first components.
+_MANY_CANDIDATES = 8
 # So many scores are judged at once, which keeps them in the cache.
 _CACHED_SCORES = 1 << 18
 _SAMPLED_ROWS = 2000
@@ -60,7 +62,7 @@ def cross_validate(
         size = run_of * max(k for k in range(1, most + 1) if len(whole.folds) % (k * run_of) == 0)
     # A batch is one candidate on many folds, or many candidates on one: whichever makes fewer.
     most = max(len(family.fits) for family in batches)
-    by_candidate = most == 1 or (is_small and most < size * fits_per_fold)
+    by_candidate = most == 1 or (is_small and most < min(size * fits_per_fold, _MANY_CANDIDATES))
 
     def run(positions: range) -> DrawResults:
         splits = [whole.fold(position).as_seen() for position in positions]

@@ -20,7 +20,6 @@ from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.labels import labelled_rows, named_columns, one_column
 from xgcca.prediction.outcome import (
     Outcome,
-    model_of,
     on_host,
     outcome_names,
     read_for,
@@ -44,12 +43,6 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
         self.model = model
         self.head = head
         self.cross_fit = cross_fit
-
-    def _multiblock(self) -> Any:
-        return model_of(self).estimator
-
-    def _read(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Dataset:
-        return read_for(self, blocks, y, sample_weight, groups)
 
     def fit(self, blocks: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model with `y` as a response block, and then the head.

@@ -128,7 +128,8 @@ def kept_whole(cv, levels, **design):
     ids=repr,
 )
 def test_folds_keep_together_the_outermost_level_that_can_fill_them(cv, expected):
-    families = np.arange(120) // 12
+    # Every site has a family 0 and a family 1.
+    families = np.arange(120) // 60
     groups = np.column_stack([SITE, families])
     assert kept_whole(cv, [SITE, 3 * families + SITE], groups=groups) == [expected, True]
 

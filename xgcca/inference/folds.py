@@ -18,13 +18,12 @@ from xgcca.inputs.gaps import repair_new_rows, with_partial_rows
 from xgcca.inputs.new_rows import read_new
 from xgcca.prediction.outcome import (
     class_codes,
-    held_together,
     is_predictor,
     model_of,
     response_values,
     row_weights,
 )
-from xgcca.solvers.core.folds import Folds, units_by_outcome
+from xgcca.solvers.core.folds import Folds, held_together, nested_levels, units_by_outcome
 from xgcca_backends import Array, keep_on_device, to_host
 
 _MOST_FOLDS = 100_000
@@ -139,7 +138,7 @@ def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterat
             )
         splitter, labels, groups = check_cv(cv), _labels(data, y), None
         # A splitter gets the outermost level of groups that can fill its folds.
-        for groups in () if data.nesting is None else data.nesting.T:
+        for groups in () if data.nesting is None else nested_levels(data.nesting):
             if splitter.get_n_splits(rows, labels, groups) <= groups.max() + 1:
                 break
         _refuse_many(splitter.get_n_splits(rows, labels, groups), data.n_rows)
@@ -147,7 +146,7 @@ def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterat
         return
     n_folds, classes = whole_number(cv, "cv"), class_codes(data)
     _refuse_many(n_folds * n_repeats, data.n_rows)
-    groups = held_together(data, n_folds, weights)
+    groups = held_together(data.nesting, data.within, weights, n_folds)
     n_units = data.n_rows if groups is None else np.count_nonzero(np.bincount(groups, weights))
     if not 2 <= n_folds <= n_units:
         noun = "rows" if groups is None else "groups"

@@ -15,8 +15,8 @@ import numpy as np
 from xgcca.core.checks import one_of
 from xgcca.inputs import Dataset
 from xgcca.inputs.categories import indicator_schema
-from xgcca.prediction.outcome import Outcome, held_together, on_host
-from xgcca.solvers.core.folds import Folds, units_by_outcome
+from xgcca.prediction.outcome import Outcome, on_host
+from xgcca.solvers.core.folds import Folds, held_together, units_by_outcome
 from xgcca_backends import Array
 
 N_INNER_FOLDS = 5
@@ -30,7 +30,7 @@ _MOST_CHANCE_DISTANCE, _MOST_CHANCE_R2 = 0.4, 0.2
 def inner_folds(cross_fit: Any, data: Dataset, outcome: Outcome, weights: Array) -> Folds:
     """The K refits whose scores the head learns from, among rows with `weights`. K may be 0."""
     wanted = one_of(cross_fit, "cross_fit", ("auto", True, False))
-    groups = held_together(data, N_INNER_FOLDS, weights)
+    groups = held_together(data.nesting, data.within, weights, N_INNER_FOLDS)
     units = units_by_outcome(outcome.values[:, 0], weights, groups)
     has_enough = units.max() + 1 >= N_INNER_FOLDS
     if wanted == "auto":

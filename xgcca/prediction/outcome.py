@@ -132,19 +132,6 @@ def outcome_names(schema: Schema) -> Sequence[Any]:
     return (block.coordinates or [None])[0] or range(block.shape[0])
 
 
-def held_together(data: Dataset, n_folds: int, weights: Array) -> Array | None:
-    """Codes (n,) of the rows that folds must not split, or None for single rows.
-
-    It is the outermost level of `groups` that has enough of them among the rows with `weights`, or
-    else the innermost. Without groups, the labels of `within` serve if there are enough.
-    """
-    levels = [data.within] if data.nesting is None else data.nesting.T
-    for level in levels:
-        if level is not None and np.count_nonzero(np.bincount(level, weights)) >= n_folds:
-            return level
-    return data.groups
-
-
 def row_weights(data: Dataset) -> Array:
     """(n,), on the host."""
     return np.ones(data.n_rows) if data.weights is None else to_host(data.weights)

@@ -6,7 +6,7 @@ numbered in an order that the caller chooses, and dealt out to the folds like ca
 Shapes: n rows, F folds, and any leading batch axes. All arrays are on the host.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -115,6 +115,28 @@ class Folds:
         shares = _ratio(_by_unit(units, self.held_out), _by_unit(units, self.weights[..., None, :]))
         observations = shares * self.individuals[..., None, :]
         return np.sqrt(_ratio(_by_unit(units, influence) ** 2, observations).sum(axis=(-2, -1)))
+
+
+def held_together(
+    nesting: Array | None, within: Array | None, weights: Array | None, n_folds: int
+) -> Array | None:
+    """Codes (n,) of the rows that folds must not split, or None for single rows.
+
+    It is the outermost level of the groups `nesting` (n, levels) that can fill the folds, or else
+    the innermost. Without groups, the labels `within` which rows are centred serve if they can.
+    """
+    for level in [within] if nesting is None else nested_levels(nesting):
+        if level is not None and np.count_nonzero(np.bincount(level, weights)) >= n_folds:
+            return level
+    return None if nesting is None else level
+
+
+def nested_levels(nesting: Array) -> Iterator[Array]:
+    """Codes 0, 1, … (n,) of each level, outermost first. Family 1 of each site is its own group."""
+    level = np.zeros(len(nesting), np.intp)
+    for labels in nesting.T:
+        level = np.unique(level * (labels.max() + 1) + labels, return_inverse=True)[1]
+        yield level
 
 
 def units_by_key(keys: Array, weights: Array) -> Array:

@@ -73,6 +73,7 @@ def test_every_estimator_gives_its_account(name):
         assert word in text
     assert summary.facts.get("converged", "yes").startswith("yes")
     assert ("converged" in summary.facts) == (name != "GCCA")
+    assert repr(summary).encode("cp1252", "ignore").decode("cp1252") == repr(summary)
     assert max(map(len, text.splitlines())) <= 120
     assert summary._repr_html_().count("<table>") == 3
 

@@ -162,6 +162,24 @@ def test_large_on_dask(tmp_path):
     assert reader(done.stdout)("sensors")[0] > 0.999
 
 
+def test_tables_and_plots_need_no_frame_library(tmp_path):
+    script = """
+import sys
+sys.modules.update(pandas=None, polars=None, pyarrow=None)
+import xgcca
+blocks = xgcca.datasets.make_linear(40).blocks
+search = xgcca.tune(xgcca.GCCA(2), blocks, {"tau": [0.5, 1.0]}, cv=2)
+for result in search, xgcca.bootstrap(search.best_estimator_, blocks, n_resamples=5):
+    print(type(result.table()).__name__)
+xgcca.plot.tuning(search), xgcca.plot.circos(search), xgcca.plot.individuals(search)
+for plot in xgcca.plot.residuals, xgcca.plot.heatmap, xgcca.plot.variance_explained:
+    plot(search, blocks)
+"""
+    done = python("-c", script, cwd=tmp_path)
+    assert done.stdout.split() == ["dict", "dict"]
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_missing_extra_gives_the_install_command(tmp_path):
     script = f"""
 import runpy, sys

@@ -164,6 +164,8 @@ def test_many_rows_are_sampled_and_the_plot_says_so():
         (lambda: plot.heatmap(MODEL, BLOCKS, np.arange(50) / 2), ValueError, "not amounts"),
         (lambda: plot.circos(MODEL, 1.0), ValueError, "The strongest has 0."),
         (lambda: plot.network(MODEL, block=0), ValueError, "two blocks"),
+        (lambda: plot.network(MODEL, top=301), ValueError, "at most 300"),
+        (lambda: plot.heatmap(MODEL, BLOCKS, top=1001), ValueError, "at most 1000"),
         (lambda: plot.pairs(MODEL, block=0), ValueError, "2 to 8 blocks, not 1"),
         (lambda: plot.landscape(MODEL), ValueError, "needs a tensor block"),
         (lambda: plot.categories(MODEL, BLOCKS), ValueError, "no categorical column"),

@@ -66,7 +66,7 @@ def test_the_category_map_holds_the_coordinates(n_items):
     items = xgcca.datasets.make_survey(200, (3,) * (n_items + 1)).blocks
     extra = pd.Series(items.pop("item_1")[:, 0].astype(int), name="extra", dtype="category")
     model = xgcca.GCCA(3, levels="nominal").fit(items)
-    ax = plot.categories(model, items, supplementary=extra, components=(3, 1))
+    ax = plot.categories(model, items, supplementary=extra, components=(3, 1), top=30)
     table, outside = (
         xgcca.categories(model, items),
         xgcca.describe(model, extra).dropna(subset="mean"),

@@ -53,8 +53,7 @@ def categories(
     scores, parts = rows.standard(), []
     count = scores.shape[1]
     explained, total = np.zeros(count), 0
-    sources = rows.data.sources if rows.data else ()
-    for schema, source in zip(rows.model.schema.blocks, sources, strict=False):
+    for schema, source in zip(rows.model.schema.blocks, rows.given.sources, strict=True):
         if source is None or not schema.categories:
             continue
         columns = sorted(schema.categories)

@@ -28,14 +28,12 @@ class Preprocessed:
     @classmethod
     def each(cls, rows: ScoredRows) -> dict[int, Self]:
         """By position, the blocks that were given."""
-        if rows.data is None:
-            raise TypeError("This needs the blocks too, since a model does not keep its data.")
-        blocks, sources = {}, with_indicators(rows.data).sources
-        operators = rows.model.preprocessed(rows.data)
+        blocks, sources = {}, with_indicators(rows.given).sources
+        operators = rows.model.preprocessed(rows.given)
         for j, (operator, source) in enumerate(zip(operators, sources, strict=True)):
             if operator is not None:
                 coverage = 1.0 * ~np.isnan(rows.of_block(j)[:, 0])
-                if rows.data.repair.rule in ("mean", "mask"):
+                if rows.given.repair.rule in ("mean", "mask"):
                     coverage *= 1 - count_gaps(source) / operator.width
                 blocks[j] = cls(operator, source, coverage)
         return blocks

@@ -92,6 +92,8 @@ def residuals(
         if j not in known:
             raise ValueError(f"reference lacks {describe(model.schema, j)}.")
         parts[j] = _BlockResiduals(j, rows, given[j], normal, known[j], level, count)
+    if not parts:
+        raise ValueError("The response has no residuals. Pass the other blocks.")
     return Residuals(level, rows, parts)
 
 

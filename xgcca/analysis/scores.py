@@ -103,6 +103,12 @@ class ScoredRows:
         return places
 
     @property
+    def given(self) -> Dataset:
+        if self.data is None:
+            raise TypeError("This needs the blocks too, since a model does not keep its data.")
+        return self.data
+
+    @property
     def n_blocks(self) -> int:
         return len(self.model.schema.blocks)
 

@@ -13,6 +13,8 @@ from xgcca.core.protocol import Model
 from xgcca.core.tables import matrix_of, objects, table_of
 from xgcca_backends import Array
 
+_MOST_CLASSES = 200
+
 
 def selected_variables(
     model: Any,
@@ -76,7 +78,11 @@ def highest_classes(variables: Variables, blocks: Any, classes: Any, name: str) 
     """For each variable, the class with the highest mean; NaN if its block is not given."""
     rows = ScoredRows.of(variables.model, blocks)
     given, of_rows = Preprocessed.each(rows), grouping(classes, rows, name, amounts=False)
-    members = (of_rows.values[:, None] == np.arange(len(of_rows.groups or ()))) * 1.0
+    if (count := len(of_rows.groups or ())) > _MOST_CLASSES:
+        raise ValueError(
+            f"{name} has {count:,} classes, past the {_MOST_CLASSES} allowed. Merge some."
+        )
+    members = 1.0 * (of_rows.values[:, None] == np.arange(count))
     parts = []
     for j, size in zip(variables.blocks, variables.sizes, strict=True):
         if j not in given:

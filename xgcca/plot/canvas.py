@@ -25,6 +25,7 @@ _BLOCK_COLOURS = ("#6f60b8", "#cc6677", "#999933", "#77bbe0", "#882255", "#44aa9
 _LONGEST_TEXT = 36
 _LONGEST_LEGEND = 20
 _MOST_DISTINCT_COLOURS = 30
+_MOST_LABELS = 300
 
 
 def matplotlib(module: str) -> Any:
@@ -263,7 +264,7 @@ def name_points(
             in_layout=False,
             fontsize="small",
         )
-        for point, label in zip(points, labels, strict=True)
+        for point, label in zip(points[:_MOST_LABELS], labels, strict=False)
     ]
     ax.add_artist(LabelPlacer(notes, points[:0] if others is None else others, radius))
     return notes

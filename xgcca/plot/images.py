@@ -13,6 +13,7 @@ from xgcca.analysis.association import grouping
 from xgcca.analysis.results import Variables, chosen_blocks, find, listed, title
 from xgcca.analysis.scores import ScoredRows
 from xgcca.analysis.selection import standard_values
+from xgcca.core.checks import whole_number
 from xgcca.core.protocol import Model
 from xgcca.core.tables import mode_labels
 from xgcca.inputs import BlockSchema
@@ -24,7 +25,7 @@ from xgcca_backends import HOST, Array, take_rows, to_host
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_CLUSTERED_ROWS, _MOST_NAMED_ROWS, _MOST_WRITTEN_CELLS = 1000, 50, 200
+_MOST_CLUSTERED, _MOST_NAMED_ROWS, _MOST_WRITTEN_CELLS = 1000, 50, 200
 _MOST_DEVIATIONS = 3
 
 
@@ -68,11 +69,12 @@ def heatmap(
     scored = ScoredRows.of(Model.inside(model), blocks)
     variables = Variables.of(scored.model, block)
     groups = None if color is None else grouping(color, scored, "color", amounts=False)
+    top = whole_number(top, "top", _MOST_CLUSTERED)
     chosen, values = standard_values(variables, scored, components, top)
     rows = np.flatnonzero(~np.isnan(values).all(axis=1))
     size = f"{len(rows):,} rows"
-    if len(rows) > _MOST_CLUSTERED_ROWS:
-        rows = np.random.default_rng(0).choice(rows, _MOST_CLUSTERED_ROWS, replace=False)
+    if len(rows) > _MOST_CLUSTERED:
+        rows = np.random.default_rng(0).choice(rows, _MOST_CLUSTERED, replace=False)
         size = f"{len(rows):,} of {size}"
     ax = canvas.axes(ax, size=(9, float(np.clip(1.8 + 0.12 * len(chosen), 4, 14))))
     width, height = canvas.points_across(ax)

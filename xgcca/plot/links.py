@@ -19,7 +19,7 @@ from xgcca_backends import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_USUAL_EDGES, _MOST_EDGES = 100, 3000
+_USUAL_EDGES, _MOST_EDGES, _MOST_NODES = 100, 3000, 300
 _LAYOUT_STEPS, _SPREADING_STEPS = 300, 30
 
 
@@ -176,7 +176,7 @@ class _Graph(NamedTuple):
     def of(
         cls, variables: Variables, block: Any, components: Any, cutoff: float | None, top: int
     ) -> _Graph:
-        if whole_number(top, "top") < 2 or len(variables.blocks) < 2:
+        if whole_number(top, "top", _MOST_NODES) < 2 or len(variables.blocks) < 2:
             raise ValueError("Links need two blocks besides the response, and a top of at least 2.")
         result = similarity(variables.model.estimator, block=block, components=components)
         most = _USUAL_EDGES if cutoff is None else _MOST_EDGES

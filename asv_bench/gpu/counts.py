@@ -18,6 +18,8 @@ from asv_bench.targets.harness import Comparison, scaled
 from xgcca_backends import choose_backend, to_host
 
 GPU = choose_backend("cupy", [])
+# As on an H100, since the chunks follow the memory.
+type(GPU.device).mem_info = (80 << 30, 80 << 30)
 Count = partial(Comparison, unit="count", within=1)
 
 

@@ -12,6 +12,7 @@ from xgcca_backends.groups import group_sums
 from xgcca_backends.memory import free_memory, require_memory, working_bytes
 from xgcca_backends.portable import Portable
 from xgcca_backends.primitives import (
+    add_to_diagonal,
     cholesky,
     eigh,
     eigvalsh,
@@ -62,6 +63,7 @@ __all__ = [
     "Backend",
     "Portable",
     "Source",
+    "add_to_diagonal",
     "backend_of",
     "by_columns",
     "cholesky",

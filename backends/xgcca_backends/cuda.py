@@ -1,7 +1,7 @@
 """Everything that only CuPy runs. Importing this module imports CuPy."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from math import prod
 from typing import Any, TypeVar
@@ -41,8 +41,7 @@ def gram(x: Array) -> Array:
     *batch, n_rows, order = x.shape
     if order < _SYMMETRIC_ORDER or not n_rows * prod(batch):
         return matmul(x.mT, x)
-    members = [_symmetric_product(member) for member in x.reshape(-1, n_rows, order)]
-    return (members[0] if len(members) == 1 else cupy.stack(members)).reshape(*batch, order, order)
+    return _stacked([_symmetric_product(own) for own in x.reshape(-1, n_rows, order)], batch)
 
 
 def _symmetric_product(x: Array) -> Array:
@@ -81,9 +80,12 @@ def factorize(routine: Callable[[Array], tuple[Array, ...]], matrices: Array) ->
     if order <= _BATCHED_ORDER or not 0 < prod(batch) < order // 4:
         return routine(matrices)
     members = [routine(matrix) for matrix in matrices.reshape(-1, order, order)]
-    return tuple(
-        cupy.stack(parts).reshape((*batch, *parts[0].shape)) for parts in zip(*members, strict=True)
-    )
+    return tuple(_stacked(parts, batch) for parts in zip(*members, strict=True))
+
+
+def _stacked(members: Sequence[Array], batch: Sequence[int]) -> Array:
+    joined = members[0] if len(members) == 1 else cupy.stack(members)
+    return joined.reshape((*batch, *members[0].shape))
 
 
 def solve_factored(factors: Array, right: Array) -> Array:

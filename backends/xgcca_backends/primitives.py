@@ -95,6 +95,14 @@ def eigvalsh(matrices: Array) -> Array:
     return -xp.linalg.eigvalsh(negated)
 
 
+def add_to_diagonal(matrices: Array, values: Array) -> Array:
+    """(..., p, p) with `values` (..., p) added to their diagonals. It may overwrite them."""
+    xp, order = namespace(matrices), matrices.shape[-1]
+    cells = xp.reshape(matrices, (*matrices.shape[:-2], order * order))
+    cells[..., :: order + 1] += values
+    return xp.reshape(cells, matrices.shape)
+
+
 def cholesky(matrices: Array) -> tuple[Array, Array]:
     """Lower factors of (..., p, p), and a mask (...) of success. A failed member gets I."""
     backend = backend_of(matrices)
@@ -111,8 +119,8 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
     rebuilt = xp.vecdot(factors, factors)
     faithful = (rebuilt > 0.999 * diagonal) & (rebuilt < 1.001 * diagonal)
     succeeded = xp.all((pivots > 0) & faithful, axis=-1)
-    identity = backend.eye(matrices.shape[-1], matrices.dtype)
-    return xp.where(succeeded[..., None, None], factors, identity), succeeded
+    factors = xp.where(succeeded[..., None, None], factors, 0.0)
+    return add_to_diagonal(factors, xp.astype(~succeeded[..., None], factors.dtype)), succeeded
 
 
 def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:

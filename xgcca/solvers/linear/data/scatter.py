@@ -21,6 +21,7 @@ from xgcca.solvers.core.standardising import safe_dtype
 from xgcca.solvers.linear.data.spectrum import TRUSTED_POWER
 from xgcca_backends import (
     Array,
+    add_to_diagonal,
     backend_of,
     cholesky,
     gram,
@@ -123,10 +124,9 @@ class Scatter:
         offset = xp.concat([m.offset for m in moments], axis=1)
         lengths = xp.concat([m.deviation * xp.sqrt(m.count) for m in moments], axis=1)[:, None, :]
         balance = reciprocal(lengths)
-        identity = backend.eye(offset.shape[1])
         # A constant column gets a direction of its own, which its zero length removes again.
-        constants = xp.where(lengths > 0, 0.0, identity)
-        correlations = balance.mT * self._centred(offset) * balance + constants
+        constants = xp.astype(lengths[:, 0, :] == 0, xp.float64)
+        correlations = add_to_diagonal(balance.mT * self._centred(offset) * balance, constants)
 
         epsilon = EPSILON[self.dtype]
         factor, is_definite = cholesky(correlations)
@@ -144,19 +144,20 @@ class Scatter:
         whitener = balance.mT * triangular_inverse(factor).mT
         function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
         (again,) = _over_rows(function, rows)
-        correction, last_shift = shifted_factor(again + constants, EPSILON["float64"])
+        correction, last_shift = shifted_factor(
+            add_to_diagonal(again, constants), EPSILON["float64"]
+        )
         return (factor @ correction).mT * lengths, 3 * (shift * last_shift) ** 0.5
 
     def _centred(self, offset: Array) -> Array:
         backend = backend_of(offset)
         xp = backend.xp
         sums, counts = self.sums, self.counts
-        if counts.shape[-1] > 1:
-            owner = backend.asarray(
-                [j for j, width in enumerate(self.widths) for _ in range(width)]
-            )
-            sums = xp.take(sums, owner, axis=1)
-            counts = xp.take(xp.take(counts, owner, axis=1), owner, axis=2)
+        if counts.shape[-1] == 1:
+            return self.products - offset[:, :, None] * sums
+        owner = backend.asarray([j for j, width in enumerate(self.widths) for _ in range(width)])
+        sums = xp.take(sums, owner, axis=1)
+        counts = xp.take(xp.take(counts, owner, axis=1), owner, axis=2)
         half = offset[:, :, None] * (sums - counts / 2 * offset[:, None, :])
         return self.products - half - half.mT
 

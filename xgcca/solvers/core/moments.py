@@ -5,6 +5,7 @@ that origin is 0, except in the rare column that is far from 0, and so has hardl
 B weightings of n rows; p columns (a tensor is unfolded in C order).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -90,7 +91,7 @@ def column_moments(
                 return moments
             origin = xp.where(is_far, origin, 0.0)
         return from_sums(origin, *sums_about(origin))
-    origin = typical_row(source, spread_rows(source.shape[0], weights), backend)
+    origin = typical_row([source], [spread_rows(source.shape[0], weights)], backend)
     # With one weighting, a constant column equals its origin, so float32 shows it exactly too.
     is_alone = against is None and (weights is None or weights.shape[0] == 1)
     if is_alone and dtype == "float32" and has_dtype(source, dtype):
@@ -202,10 +203,14 @@ def spread_rows(n_rows: int, weights: Array | None) -> list[int]:
     return rows
 
 
-def typical_row(source: Source, rows: list[int], backend: Backend) -> Array:
-    """The median of three rows, column by column, so that one outlier cannot be the origin."""
+def typical_row(sources: Sequence[Source], rows: Sequence[list[int]], backend: Backend) -> Array:
+    """The median of three rows of each source, side by side. One outlier cannot be the origin."""
     xp = backend.xp
-    sample = xp.astype(xp.reshape(take_rows(source, rows, backend), (3, -1)), xp.float64)
+    parts = [
+        xp.reshape(take_rows(*own, backend), (3, -1)) for own in zip(sources, rows, strict=True)
+    ]
+    parts = [xp.astype(part, xp.float64, copy=False) for part in parts]
+    sample = parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
     a, b, c = sample[0, :], sample[1, :], sample[2, :]
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
 

@@ -72,12 +72,9 @@ class Scatter:
             "Use fewer variables.",
         )
         if earlier is None:
-            origin = backend.xp.concat(
-                [
-                    typical_row(source, spread_rows(rows.n_rows, rows.weights_in(j)), backend)
-                    for j, source in enumerate(rows.sources)
-                ]
-            )
+            n_masks = 1 if rows.present is None else len(widths)
+            spread = [spread_rows(rows.n_rows, rows.weights_in(k)) for k in range(n_masks)]
+            origin = typical_row(rows.sources, spread * (len(widths) // n_masks), backend)
             dtype = safe_dtype(rows.dtype, origin)
         else:
             origin, dtype = backend.asarray(earlier.origin), earlier.dtype
@@ -101,14 +98,15 @@ class Scatter:
 
     def moments(self) -> list[Moments]:
         squares = namespace(self.products).linalg.diagonal(self.products)
+        # Under each mask, for all the blocks at once.
+        wholes = [
+            from_sums(self.origin, self.counts[:, k, k : k + 1], self.sums[:, k, :], squares)
+            for k in range(self.counts.shape[-1])
+        ]
+        masked = (wholes[self.mask_of(j)] for j in range(len(self.widths)))
         return [
-            from_sums(
-                self.origin[own],
-                self.counts[:, k, k : k + 1],
-                self.sums[:, k, own],
-                squares[:, own],
-            )
-            for own, k in zip(self.columns, map(self.mask_of, range(len(self.widths))), strict=True)
+            Moments(self.origin[own], m.offset[:, own], m.deviation[:, own], m.count)
+            for own, m in zip(self.columns, masked, strict=True)
         ]
 
     def root(
@@ -234,8 +232,9 @@ def _sums(
             values * xp.astype(roots, values.dtype)[:, :, None],
             marks * roots[:, None, :],
         )
-    n_rows = xp.sum(xp.astype(marks > 0, xp.float64), axis=2)
-    return gram(values), xp.astype(marks, values.dtype) @ values, marks @ marks.mT, n_rows
+    n_rows = xp.astype(xp.count_nonzero(marks, axis=2), xp.float64)
+    sums = matmul(xp.astype(marks, values.dtype, copy=False), values)
+    return gram(values), sums, matmul(marks, marks.mT), n_rows
 
 
 def _sums_in_place(weights: None, present: None, *chunks: Array) -> tuple[Array, ...]:
@@ -268,7 +267,7 @@ def _sparse_sums(
         own = values if weights is None else sparse_scaled(values, roots[member, :, None])
         products.append(gram(own))
         sums.append(matmul(marks[member, ...], own))
-    n_rows = xp.sum(xp.astype(marks > 0, xp.float64), axis=2)
+    n_rows = xp.astype(xp.count_nonzero(marks, axis=2), xp.float64)
     return xp.stack(products), xp.stack(sums), marks @ marks.mT, n_rows
 
 

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 import xgcca
 from xgcca_backends import to_host
 
-from . import workloads
+from . import real_views, workloads
 from .common import BACKENDS, fit_and_wait, on_backend
 
 
@@ -75,3 +75,23 @@ class Survey(_Fit):
     def setup(self, backend):
         self.blocks = self.scored = on_backend(workloads.survey(200_000, [5] * 20), backend)
         self.model = xgcca.NGCANO(hidden=4, penalty=0)
+
+
+class RealViews:
+    """Default settings and many components, on real data."""
+
+    params = (["mnist_halves", "six_views"],)
+    param_names = ("data",)
+    number = repeat = 1
+
+    def setup(self, data):
+        warnings.simplefilter("ignore")
+        self.split = getattr(real_views, data)()
+        self.model = xgcca.NGCANO(20 if data == "mnist_halves" else 10, progress=False)
+
+    def time_fit(self, *_):
+        self.model.fit(self.split.train)
+
+    def track_total_correlation(self, *_):
+        scores = self.model.fit(self.split.train).scores_
+        return real_views.total_correlation(scores, self.model.transform(self.split.test))

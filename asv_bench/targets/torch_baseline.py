@@ -9,6 +9,8 @@ from time import perf_counter
 
 import torch
 
+from asv_bench.benchmarks.real_views import total_correlation
+
 OPTIMISERS = {"Adam 0.01": (0.01, 512), "Adam 0.05": (0.05, 1024), "L-BFGS": None}
 # States are scored this many times in a run, with the clock stopped.
 _CHECKS = 20
@@ -105,3 +107,56 @@ def best_homogeneity(
         with torch.no_grad():
             best = max(best, _homogeneity(_outputs(layers, inputs).double()).item())
     return best
+
+
+DEEP_CCA_SETTINGS = [(2e-3, 500), (6e-3, 500), (6e-3, 250)]
+
+
+def pytorch_best(train, test, n_components, seconds=4.0, device="cpu"):
+    """Deep CCA: 256 rectified units for each block, under three settings of Adam.
+
+    Each setting gets `seconds`. Of eight checks of each, the one with the best total correlation
+    on the test rows is returned, as that value and the outputs on both sets of rows.
+    """
+    parts = [
+        [
+            torch.tensor(block - own.mean(axis=0), dtype=torch.float32, device=device)
+            for block, own in zip(part, train, strict=True)
+        ]
+        for part in (train, test)
+    ]
+    best, nn = (-1.0, None), torch.nn
+    for rate, size in DEEP_CCA_SETTINGS:
+        torch.manual_seed(0)
+        nets = nn.ModuleList(
+            nn.Sequential(nn.Linear(block.shape[1], 256), nn.ReLU(), nn.Linear(256, n_components))
+            for block in train
+        ).to(device)
+        method = torch.optim.Adam(nets.parameters(), rate, weight_decay=1e-4, fused=True)
+        for _ in range(8):
+            end = perf_counter() + seconds / 8
+            while perf_counter() < end:
+                rows = torch.randperm(len(train[0]), device=device)[:size]
+                method.zero_grad()
+                outputs = [net(block[rows]) for net, block in zip(nets, parts[0], strict=True)]
+                _deep_cca_loss(torch.stack(outputs)).backward()
+                method.step()
+            with torch.no_grad():
+                outputs = [
+                    [
+                        net(block).double().cpu().numpy()
+                        for net, block in zip(nets, part, strict=True)
+                    ]
+                    for part in parts
+                ]
+            best = max(best, (total_correlation(*outputs), outputs), key=lambda pair: pair[0])
+    return best
+
+
+def _deep_cca_loss(outputs):
+    _, n_rows, n_components = outputs.shape
+    outputs = outputs - outputs.mean(1, keepdim=True)
+    ridge = 1e-3 * torch.eye(n_components, device=outputs.device)
+    root = torch.linalg.cholesky(outputs.mT @ outputs / n_rows + ridge)
+    white = torch.linalg.solve_triangular(root, outputs.mT, upper=False).reshape(-1, n_rows)
+    return -torch.linalg.eigvalsh(white @ white.T / n_rows)[-n_components:].sum()

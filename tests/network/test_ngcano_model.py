@@ -104,9 +104,7 @@ def test_linear_modules_reproduce_gcca(settings, absent):
     common = {"n_components": 3, "block_weights": [1, 2, 3, 1], "missing": "mask"}
     model, gcca = xgcca.NGCANO(**common, **settings).fit(blocks), xgcca.GCCA(**common).fit(blocks)
     np.testing.assert_allclose(model.eigenvalues_, gcca.eigenvalues_, atol=1e-8)
-    signs = np.sign(np.nansum(model.variates_ * gcca.variates_, axis=0))
-    ours, theirs = ([fit.variates_, *fit.scores_] for fit in (model, gcca))
-    assert_same([signs * values for values in ours], theirs, 1e-6)
+    assert_same(*([fit.variates_, *fit.scores_, *fit.loadings_] for fit in (model, gcca)), 1e-6)
 
 
 def test_an_ill_conditioned_linear_module_keeps_its_accuracy():
@@ -183,8 +181,8 @@ def test_a_noise_block_loses_its_robust_weight_and_its_influence():
     assert model.block_weights_[3] < 0.01
     assert min(model.block_weights_[:3]) > 1.2
     # A given penalty gives both fits one start, and so one local optimum.
-    clean = xgcca.NGCANO(penalty=3e-3).fit(blocks).variates_
-    assert recovery(model.set_params(penalty=3e-3).fit(noisy).variates_, clean) > 0.999
+    clean = xgcca.NGCANO(penalty=3e-3, tol=1e-7).fit(blocks).variates_
+    assert recovery(model.set_params(penalty=3e-3, tol=1e-7).fit(noisy).variates_, clean) > 0.999
 
 
 def test_weak_but_sound_items_keep_their_robust_weights():
@@ -210,9 +208,9 @@ def test_factors_are_recovered_with_three_tenths_of_each_block_absent():
     model = xgcca.NGCANO(hidden=8, missing="mask").fit(blocks)
     held = ~np.isnan(model.variates_[:, 0])
     np.testing.assert_array_equal(held, ~np.isnan(np.hstack(blocks)).all(axis=1))
-    filled = xgcca.NGCANO(hidden=8, missing="mean").fit(blocks)
-    ours, theirs = (recovery(fit.variates_[held], factors[held]) for fit in (model, filled))
-    assert ours > max(theirs, 0.8)
+    filled = [xgcca.NGCANO(hidden=8, missing="mean", random_state=s).fit(blocks) for s in range(3)]
+    ours, *theirs = (recovery(fit.variates_[held], factors[held]) for fit in (model, *filled))
+    assert ours > max(np.mean(theirs), 0.8)
     np.testing.assert_array_equal(np.isnan(model.scores_[0][:, 0]), np.isnan(blocks[0][:, 0]))
     assert_same([model.transform_variates(blocks)], [model.variates_], 1e-10)
     one = model.transform_variates([None, complete[1], None, None])
@@ -349,7 +347,12 @@ def test_a_wide_block_reduced_to_its_rows_span_gives_the_same_fit(hidden, backen
         ({"block_weights": [1, 0, 0]}, "at least two blocks"),
         ({"block_weights": "huber"}, "robust"),
         ({"hidden": 1, "n_components": 4}, "at most 3"),
-        ({"hidden": 10**6, "penalty": 1e-3}, "Lower hidden"),
+        ({"hidden": 3000}, "limit is 2,048"),
+        ({"hidden": 2000, "penalty": 1e-3, "n_init": 10**4}, "Lower hidden or n_init"),
+        ({"n_pcs": 0}, "n_pcs for block 0"),
+        ({"n_pcs": 2, "penalty": xgcca.Smoothness(1.0)}, "Use None for this block"),
+        ({"scale": "yes"}, "scale for block 0"),
+        ({"max_time": -1}, "max_time"),
     ],
 )
 def test_impossible_settings_are_refused(settings, words):

@@ -13,7 +13,9 @@ from xgcca.inputs.messages import warn
 from xgcca.ngcano.columns import column_ranges
 from xgcca.ngcano.preparation import as_inputs, fit_modules, plan_modules, too_many_components
 from xgcca.ngcano.validation import Validation, validation_of
+from xgcca.solvers.core.agreement import block_correlations
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
+from xgcca.solvers.linear.components.pairwise import mixed
 from xgcca.solvers.network.fitted import Module
 from xgcca.solvers.network.samples import matches
 from xgcca.solvers.network.training.batches import Settings, Terms, rows_in_play
@@ -61,6 +63,9 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
     count, eigenvalues = len(columns), fits.result.eigenvalues[0, :]
     scores = tuple(_scores(inputs, k, fits.modules[k], columns[k]) for k in range(count))
     shares = tuple(fits.batch.by_block(fits.batch.layout.shares)[0].tolist())
+    if fits.mixture is not None:
+        measured = block_correlations(scores, data.weights, data.present)
+        eigenvalues = mixed(fits.mixture, measured[None, ...])[0, :]
     if data.present is None:
         to_variates = 0 * eigenvalues, data.backend.eye(settings.n_components) / eigenvalues
     else:

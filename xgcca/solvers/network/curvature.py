@@ -16,8 +16,8 @@ from xgcca.solvers.network.objective import Network, Objective, weighted
 from xgcca.solvers.network.samples import Piece, Sums
 from xgcca_backends import Array, eigh, inner_products, inverse, namespace
 
-# Up to this many weights, a module's exact curvature repays its inversion.
-_EXACT = 200
+# Up to this many weights, exact curvature repays its inversion: in a long or a brief run.
+_EXACT, _BRIEFLY_EXACT = 200, 40
 _LEAST_CURVATURE = 1e-10
 # Beyond this many inputs, a layer's input factor keeps only the directions of a few rows.
 _FULL_FACTOR = 1024
@@ -57,9 +57,11 @@ class KroneckerInverse:
 Inverse = ExactInverse | KroneckerInverse
 
 
-def _is_exact(group: Group) -> bool:
+def _is_exact(group: Group, is_brief: bool) -> bool:
     """Kronecker factors cannot follow the squares and absent connections of ordinal columns."""
-    return group.n_parameters <= (_EXACT if group.squared is None else 4 * _EXACT)
+    if group.squared is not None:
+        return group.n_parameters <= 4 * _EXACT
+    return group.n_parameters <= (_BRIEFLY_EXACT if is_brief else _EXACT)
 
 
 def curvature_size(sizes: Sequence[int], n_components: int, exact: bool) -> int:
@@ -80,7 +82,7 @@ def inverse_curvature(
         network.parameters[index],
         network.heads[index],
     )
-    if not _is_exact(group):
+    if not _is_exact(group, problem.is_brief):
         return _kronecker_inverse(problem, index, parameters, head, damping)
     parts = problem.probe.mean(
         partial(gauss_newton, index=index, parameters=parameters, head=head),

@@ -57,6 +57,8 @@ class Objective:
     sample: Sample
     probe: Held
     """A few of the rows: enough to estimate curvature."""
+    is_brief: bool = False
+    """Whether training is too short to repay exact curvature and exact eigenvectors."""
 
     @cached_property
     def ridges(self) -> list[Array]:

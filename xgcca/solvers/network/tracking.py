@@ -50,7 +50,7 @@ def follow_heads(
 ) -> Network:
     """Step 2, from the variates of a `previous` network nearby where that is quicker."""
     order, count = _order(problem), problem.n_components
-    if previous is None or order <= max(_LEAST_ORDER, _DEPTH * count):
+    if previous is None or order <= max(0 if problem.is_brief else _LEAST_ORDER, _DEPTH * count):
         return solve_heads(problem, parameters, sums)
     sample, n_members = problem.sample, parameters[0].shape[0]
     is_cheap = isinstance(sample, Held) and sample.keeps_activations(n_members)

@@ -43,6 +43,7 @@ LEAST_SHARE = 1e-9
 _SAMPLE_CELLS = 1 << 23
 # At most this share of the rows are outlying, and they make up at most this share of a sample.
 _MOST_OUTLYING, _OUTLYING_IN_SAMPLE = 0.02, 0.1
+_MANY_WEIGHTS = 2000
 
 Parameters = tuple[Array, ...]
 
@@ -184,6 +185,11 @@ class Batch:
     @property
     def has_parameters(self) -> bool:
         return any(group.n_parameters for group in self.layout.groups)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether products outweigh all else in an iteration."""
+        return max(group.n_parameters for group in self.layout.groups) > _MANY_WEIGHTS
 
     @property
     def host_weights(self) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from xgcca.solvers.core.algebra import join
 from xgcca.solvers.core.batch import join_members, take_members
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.signs import upright
+from xgcca.solvers.network.absent_rows import over_shared_rows
 from xgcca.solvers.network.descent import Progress
 from xgcca.solvers.network.fitted import Module, extract_modules
 from xgcca.solvers.network.harmonics import harmonics_among
-from xgcca.solvers.network.loadings import input_loadings
-from xgcca.solvers.network.objective import Integrated, Objective, finish, outputs
+from xgcca.solvers.network.loadings import Variates, input_loadings
+from xgcca.solvers.network.objective import Integrated, Objective, finish, outputs, variates
 from xgcca.solvers.network.samples import hold
 from xgcca.solvers.network.training.batches import FEW_ROWS, Batch, Settings, Terms
 from xgcca.solvers.network.training.blueprints import Blueprint
@@ -40,6 +42,8 @@ class Fits:
     loadings: list[Array]
     """(B, variables, H)."""
     progress: Progress
+    mixture: Array | None
+    """If linear modules lack rows: what `pairwise.mixed` turns into the eigenvalues."""
 
 
 def fit_members(
@@ -110,12 +114,14 @@ def _linear(
 
 def _fit(choice: Choice, n_components: int) -> Fits:
     """Train every start of every member, and keep each member's best."""
-    batch, budgets, count = choice.batch, choice.budgets, len(choice.batch)
+    batch, count = choice.batch, len(choice.batch)
     n_starts = batch.settings.n_init if batch.has_parameters else 1
     starts = [choice.start or batch.start(), *map(batch.start, range(1, n_starts))]
     if n_starts > 1:
         batch = batch.members(list(range(count)) * n_starts)
-        budgets = budgets and budgets + [own + _COLD_ITERATIONS for own in budgets] * (n_starts - 1)
+    budgets = None
+    if choice.budget is not None:
+        budgets = [choice.budget + _COLD_ITERATIONS * (m >= count) for m in range(len(batch))]
     problem, network, progress = train(batch, join_members(starts), budgets, choice.rows_seen)
     parameters = starts[0] if network is None else network.parameters
     if network is not None and n_starts > 1:
@@ -146,15 +152,20 @@ def _harmonics(batch: Batch, result: Integrated) -> Array:
 
 def _conclude(batch: Batch, problem: Objective, result: Integrated, progress: Progress) -> Fits:
     backend, architecture, xp = batch.layout.backend, batch.architecture, batch.layout.backend.xp
-    by_module, loadings = input_loadings(problem, batch.rows, result.network), []
-    for module in np.argsort(architecture.order):
+    network, mixture, places = result.network, None, np.argsort(architecture.order)
+    common: Variates = partial(variates, network=network)
+    if batch.layout.is_linear and batch.layout.has_absent_rows:
+        network, mixture, common = over_shared_rows(batch.layout, batch.rows, result)
+        mixture = xp.take(mixture, backend.asarray(places), axis=2)
+    by_module, loadings = input_loadings(problem, batch.rows, common, len(batch)), []
+    for module in places:
         variables = architecture.blueprints[module].columns.variables
         inputs = variables[np.array(batch.places) % len(variables), :, None]
         loadings.append(backend.asarray(np.take_along_axis(to_host(by_module[module]), inputs, 1)))
     signs = upright(join(loadings, axis=1).mT)
     factors = signs[:, None, ...] / xp.sqrt(batch.rows.total(backend))[:, None, None, None]
-    heads = [factors * head for head in result.network.heads]
+    heads = [factors * head for head in network.heads]
     sizes = [blueprint.sizes for blueprint in architecture.blueprints]
-    modules = extract_modules(batch.layout, sizes, result.network.parameters, heads)
-    by_block = [modules[module] for module in np.argsort(architecture.order)]
-    return Fits(batch, result, by_block, [signs.mT * own for own in loadings], progress)
+    modules = extract_modules(batch.layout, sizes, network.parameters, heads)
+    by_block = [modules[module] for module in places]
+    return Fits(batch, result, by_block, [signs.mT * own for own in loadings], progress, mixture)

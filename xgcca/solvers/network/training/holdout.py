@@ -10,7 +10,7 @@ from xgcca.solvers.core.agreement import agreement, agreement_with_influence, bl
 from xgcca.solvers.core.folds import Folds, HeldOut, units_by_key
 from xgcca.solvers.network.accelerated import accelerate
 from xgcca.solvers.network.descent import Stop
-from xgcca.solvers.network.objective import CrossProducts, Network, Objective, moments, outputs
+from xgcca.solvers.network.objective import CrossProducts, Network, moments, outputs
 from xgcca.solvers.network.samples import Held, Piece, Table, hold
 from xgcca.solvers.network.tracking import follow_heads
 from xgcca.solvers.network.training.batches import Batch, Parameters, RowSample
@@ -20,8 +20,6 @@ _MOST_ROWS = 12_000
 _N_FOLDS = 4
 # Folds are used until this many distinct rows have been held out.
 _ENOUGH_HELD_OUT = 500
-# Modules with more weights are tried in single precision, which is ample for a choice.
-_MANY_WEIGHTS = 2000
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,8 @@ class FoldFits:
     def __init__(self, batch: Batch, holdout: Holdout) -> None:
         self.folds, backend = holdout.folds, batch.layout.backend
         self.sample = batch.on_rows(holdout.rows)
-        if max(group.n_parameters for group in batch.layout.groups) > _MANY_WEIGHTS:
+        if batch.is_large:
+            # Single precision is ample for a choice.
             self.sample = replace(self.sample, layout=replace(batch.layout, dtype="float32"))
         folded = self.sample.members(self.by_fold(np.arange(len(batch))).tolist())
         training, self.held_out = (
@@ -92,7 +91,7 @@ class FoldFits:
             for weights in (self.folds.training, self.folds.held_out)
         )
         self.batch = replace(folded, rows=replace(folded.rows, weights=training))
-        self.problem: Objective = self.batch.problem()
+        self.problem = replace(self.batch.problem(), is_brief=self.batch.has_parameters)
 
     def by_fold(self, values: Array) -> Array:
         """From (B, …) to (B·F, …), on the host."""

@@ -19,6 +19,8 @@ _RIDGES = (1e2, 1e1, 3.0, 1.0, 0.3, 0.1, 1e-2, 1e-3)
 _ITERATIONS = 10
 _RENEWAL = 0.3
 _LEAST_GAIN = 0.04
+# Iterations on all rows, from a fit that held-out rows have passed.
+_BUDGET, _LARGE_BUDGET = 30, 12
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Tuned:
     strengths: tuple[float, ...]
     path: Array
     """(strengths, B): the held-out agreement. NaN where a member had stopped."""
-    budgets: Array | None = None
-    """(B,): the iterations that are worth taking on all rows, if that is limited."""
+    budget: int | None = None
+    """The iterations that are worth taking on all rows, if that is limited."""
 
     def error(self, other: HeldOut | None = None) -> Array:
         """(B,): the standard error of the agreement, or of its difference from another."""
@@ -123,7 +125,9 @@ def _descend(
             best = Tuned(fits, network, strength, found, strengths, np.empty(0))
         path.append(np.where(going, found.value, np.nan))
         gain, error = found.value - best.held_out.value, best.error(found)
-        is_better = going & (gain > error)
+        # Agreement that rests on a few far rows comes with a wider error of its own.
+        doubt = np.maximum(fits.folds.standard_error(found.influence) - best.error(), 0)
+        is_better = going & (gain > error + doubt)
         best = best.unless(is_better, network, strength, found)
         going = going & (
             gain >= -3 * error if is_patient else (gain >= -error) & (is_better | rising)
@@ -140,7 +144,6 @@ def _descend(
 def _prolong(best: Tuned, going: Array) -> Tuned:
     """Train on while agreement rises by a standard error, and by a share of what it lacks."""
     fits, settings = best.fits, best.fits.batch.settings
-    budgets = np.full(len(going), 2 * _ITERATIONS)
     for _ in range(0, settings.max_iter, _ITERATIONS):
         if not going.any() or settings.monitor.is_late:
             break
@@ -153,4 +156,5 @@ def _prolong(best: Tuned, going: Array) -> Tuned:
         best = best.unless(going & (gain > 0), network, best.strength, found)
         going = is_rising
     is_chosen = np.array(best.strengths)[:, None] == best.strength
-    return replace(best, budgets=budgets, path=np.where(is_chosen, best.held_out.value, best.path))
+    budget = _LARGE_BUDGET if fits.batch.is_large else _BUDGET
+    return replace(best, budget=budget, path=np.where(is_chosen, best.held_out.value, best.path))

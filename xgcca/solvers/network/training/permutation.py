@@ -1,9 +1,9 @@
 """The statistics of a permutation test: eigenvalues of networks trained briefly from one start.
 
 Statistic h is the largest eigenvalue whose variate is no harmonic of the observed variates before
-h. Each block's inputs first lose the linear combinations that best give those variates, unless that
-would leave nothing of a single column. Every rearrangement, the identity too, gets the same
-training under the same penalty, which keeps the test exact.
+h, less the penalty on the hidden weights. Each block's inputs first lose the linear combinations
+that best give those variates, unless the block is a single variable. Every rearrangement, the
+identity too, gets the same training under the same penalty, which keeps the test exact.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,13 +14,15 @@ from xgcca.solvers.core.algebra import join, reciprocal
 from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.network.accelerated import accelerate
 from xgcca.solvers.network.descent import Stop
-from xgcca.solvers.network.harmonics import are_harmonics, polynomials
-from xgcca.solvers.network.objective import Objective, outputs, solve_heads
+from xgcca.solvers.network.harmonics import novelty, smooth_functions
+from xgcca.solvers.network.objective import Objective, hidden_penalty, outputs, solve_heads
 from xgcca.solvers.network.samples import Held, Piece, hold
 from xgcca.solvers.network.training.batches import Batch
 from xgcca_backends import Array
 
 _ITERATIONS = 20
+# A discovery must be mostly new, even beside rough functions of the earlier variates.
+_LEAST_NOVELTY, _MOST_DEGREE = 0.5, 16
 
 
 def permuted_eigenvalues(
@@ -37,7 +39,7 @@ def permuted_eigenvalues(
     variates, steps = xp.astype(variates, xp.float64), [partial(_eigenvalue, batch, piece, 1, None)]
     n_units = sum(blueprint.sizes[-1] for blueprint in batch.architecture.blueprints)
     for h in range(1, variates.shape[0]):
-        basis = polynomials(variates[None, :h, :], roots, batch.rows.n_rows)
+        basis = smooth_functions(variates[None, :h, :], roots, batch.rows.n_rows, _MOST_DEGREE)
         count = min(4 * h + 6 if any(is_single) else 2, n_units)
         deflated = _deflated(piece, variates[:h, :], deflates)
         steps.append(partial(_eigenvalue, batch, deflated, count, basis))
@@ -74,7 +76,7 @@ def _eigenvalue(
     piece = replace(piece, inputs=tuple(moved))
     sample = Held(piece, batch.rows.total(layout.backend))
     penalties = batch.architecture.penalties(batch.decay, batch.forms)
-    problem = Objective(layout, penalties, n_outputs, sample, sample)
+    problem = Objective(layout, penalties, n_outputs, sample, sample, is_brief=True)
     start = batch.architecture.start(batch.settings.seed, 0, [0] * count)
     if batch.has_parameters:
         network = accelerate(problem, start, Stop([_ITERATIONS] * count))[0].network
@@ -84,4 +86,6 @@ def _eigenvalue(
         return 1 - network.loss
     rooted = outputs(piece, network) * xp.sqrt(piece.weights_by_module())
     eigenvalues = reciprocal(xp.linalg.diagonal(network.mixing))
-    return xp.max(xp.where(are_harmonics(rooted, layout.shares, basis), 0.0, eigenvalues), axis=1)
+    is_new = novelty(rooted, layout.shares, basis) >= _LEAST_NOVELTY
+    largest = xp.max(xp.where(is_new, eigenvalues, 0.0), axis=1)
+    return largest - hidden_penalty(problem, network.parameters)

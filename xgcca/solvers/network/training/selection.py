@@ -45,7 +45,7 @@ class Choice:
 
     batch: Batch
     start: Parameters | None = None
-    budgets: list[int] | None = None
+    budget: int | None = None
     rows_seen: int = 0
     n_factors: Array | None = None
     """(B,): where there are spare outputs, how many variates are to be no harmonics."""
@@ -97,7 +97,7 @@ def _contest(
     is_linear, is_wider = loses(networks), np.zeros(len(batch), bool)
     options = [(batch, networks, None)]
     spare = min(2 * count + 4, sum(own.sizes[-1] for own in batch.architecture.blueprints))
-    if networks.budgets is not None and 1 < count <= _MOST_FACTORS and not is_linear.all():
+    if networks.budget is not None and 1 < count <= _MOST_FACTORS and not is_linear.all():
         harmonics = _harmonics(networks, holdout)[:: len(holdout.folds)]
         if (wanted := harmonics.any(axis=1) & ~is_linear).any() and spare > count:
             wider = tune(batch.with_outputs(spare), holdout, _EVIDENCE, wanted)
@@ -131,7 +131,7 @@ def _choice(
     return Choice(
         batch.with_decay(strength).members(members),
         take_members(tuned.network.parameters, firsts, batch.layout.backend),
-        None if tuned.budgets is None else tuned.budgets[members].tolist(),
+        tuned.budget,
         n_rows,
         None if n_factors is None else n_factors[members],
     )

@@ -116,6 +116,7 @@ def test_each_column_is_regressed_over_the_rows_that_it_has(shape, removed, miss
         block[rng.random(block.shape if missing == "mean" else n) < 0.15] = np.nan
     wanted = RGCCA(2, tau=0.5, missing=missing, **TIGHT).fit([residuals(b, *sides) for b in blocks])
     model = RGCCA(2, tau=0.5, missing=missing, **TIGHT).fit(Blocks(blocks, *sides))
+    assert_allclose(model.explained_variance_, wanted.explained_variance_, atol=1e-8)
     assert_same_fit(model, wanted)
 
 

@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from xgcca import summary
 from xgcca.core.completion import Reconstruction, complete
-from xgcca.core.fitted import Fit as Fit
-from xgcca.core.fitted import Solution
+from xgcca.core.fitted import Fit, Solution
 from xgcca.core.links import link_matrix
 from xgcca.core.output import NamesOutput
 from xgcca.core.overview import report_dominant_row, summarise

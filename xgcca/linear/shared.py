@@ -48,9 +48,6 @@ class HasScoreMap(Protocol):
 Solution = TypeVar("Solution", bound=HasScoreMap)
 
 
-rows_of = Dataset.rows
-
-
 @contextmanager
 def solving(data: Dataset) -> Iterator[None]:
     """Silences the floating-point warnings that precede an error, and names the cell at fault."""

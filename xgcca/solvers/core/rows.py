@@ -54,6 +54,10 @@ class WeightedRows(NamedTuple):
         weights = self.weights_in(block)
         return self.backend.full((1, self.n_rows), 1.0) if weights is None else weights
 
+    def presence(self, block: int) -> Array:
+        """(1, n): 1 where the block has the row."""
+        return self._replace(weights=None).counts_in(block)
+
     def cells_of(self, block: int) -> Array | None:
         return self.member_cells.get(block) if self.member_cells else None
 

@@ -135,7 +135,8 @@ class Standardising:
             centres = xp.reshape(centres, (*places.shape, -1))
         if aligned is not None and n_covariates:
             centres = centres + own.centred_covariates(aligned[:, :n_covariates]).mT @ own.slopes
-        values = (cells - centres) * own.scale[:, None, :]
+        values = cells - centres
+        values *= own.scale[:, None, :]
         return xp.where(xp.isnan(cells), 0.0, values) if self.has_gaps else values
 
 

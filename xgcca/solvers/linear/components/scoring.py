@@ -107,8 +107,7 @@ class ScoreMap:
             return sum(part * self.blocks[j].boost for j, part in parts.items())
         if len(parts) == len(self.blocks) and rows.present is None:
             return sum(parts.values())
-        unweighted = rows._replace(weights=None)
-        has = [unweighted.counts_in(j) * float(j in parts) for j in range(len(self.blocks))]
+        has = [rows.presence(j) * float(j in parts) for j in range(len(self.blocks))]
         has = rows.backend.xp.concat(has)
         return pairwise.completed(sum(parts.values()), has, self.part_covariance)
 

@@ -82,7 +82,7 @@ def _correlations(operator: Operator, scores: Array, roots: Array | None) -> tup
     sums = _over_observed(operator, scores * roots)
     squares = _over_observed(operator, scores * scores) - sums**2 / (weight + TINY)
     # One row's worth of weight is lost to the mean, as in an unbiased variance.
-    one_row = total / (operator.free_rows[:, :, None] + 1)
+    one_row = total / xp.sum(xp.astype(roots > 0, xp.float64), axis=2, keepdims=True)
     unbiased = xp.sqrt((total - one_row) * reciprocal(weight - one_row))[:, 0, :]
     return correlations * xp.sqrt(reciprocal(squares)), operator.deviation * unbiased
 

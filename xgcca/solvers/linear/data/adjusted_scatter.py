@@ -44,7 +44,7 @@ def centred_within(scatter: Scatter, rows: WeightedRows) -> Scatter:
     tables = []
     for j, own in enumerate(columns):
         # Under mask k, the sums run over the rows that blocks j and k share.
-        present = rows._replace(weights=None).counts_in(j)
+        present = rows.presence(j)
         weights = xp.stack(
             xp.broadcast_arrays(*(rows.counts_in(k) * present for k in masks)), axis=1
         )

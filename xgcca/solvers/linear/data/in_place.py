@@ -20,7 +20,7 @@ from xgcca.solvers.linear.updates.tensors import Contraction
 from xgcca_backends import Array, Source, is_resident, namespace, to_host
 
 
-def raw_rows(source: Source, standardiser: Standardiser, rows: WeightedRows) -> RawRows:
+def _raw_rows(source: Source, standardiser: Standardiser, rows: WeightedRows) -> RawRows:
     backend = rows.backend
     if len(source.shape) > 2 and is_resident(source, backend):
         # A tensor that is not in C order is copied here once, and not by every product.
@@ -30,7 +30,6 @@ def raw_rows(source: Source, standardiser: Standardiser, rows: WeightedRows) -> 
 
 
 def in_place(
-    raw: RawRows,
     standardiser: Standardiser,
     rows: WeightedRows,
     block: int,
@@ -47,7 +46,7 @@ def in_place(
         scores = join([scores, standardiser.centred_covariates(rows.covariates) * scores], axis=1)
         deflators = join([deflators, standardiser.slopes], axis=1)
     fields |= {
-        "raw": raw,
+        "raw": _raw_rows(rows.sources[block], standardiser, rows),
         "roots": roots,
         "scale": standardiser.scale,
         "deflators": deflators * standardiser.scale[:, None, :],

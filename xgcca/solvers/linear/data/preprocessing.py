@@ -6,19 +6,18 @@ other stays where it is, and is standardised inside each product.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from math import prod
 
 from xgcca.solvers.core.algebra import join, norm, reciprocal
+from xgcca.solvers.core.moments import shifted
 from xgcca.solvers.core.nuisance import Centring, Nuisance
 from xgcca.solvers.core.regression import Regression
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Scaling as Scaling
-from xgcca.solvers.core.standardising import Standardised, standardise
-from xgcca.solvers.core.standardising import Standardiser as Standardiser
+from xgcca.solvers.core.standardising import Standardised, Standardiser, standardise
 from xgcca.solvers.linear.data import adjusted_scatter
-from xgcca.solvers.linear.data.in_place import in_place, raw_rows
+from xgcca.solvers.linear.data.in_place import in_place
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
-from xgcca.solvers.linear.data.raw import RawRows
 from xgcca.solvers.linear.data.scatter import EPSILON, Scatter
 from xgcca.solvers.linear.data.shrinkage import column_squares
 from xgcca.solvers.linear.subspace.leading import leading_scores
@@ -58,34 +57,25 @@ def prepare_rows(
         n_rows = xp.sum(xp.astype(weights > 0, xp.float64), axis=1, keepdims=True)
         roots = xp.sqrt(weights / block.divisor)
         facts = _facts(block, has_dtype(source, "float32"), n_rows)
-        raw = raw_rows(source, block.standardiser, rows)
         # Sweeps that had to shift or convert the rows in every product would copy them each time.
-        is_copied = raw.copied_bytes() and is_resident(source, rows.backend)
+        is_as_given = not block.standardiser.is_far and has_dtype(source, block.standardiser.dtype)
+        is_copied = not is_as_given and is_resident(source, rows.backend)
         limit = _MODERATE if is_copied and not scaling.needs_spectrum else _SMALL
         limit = limit if members == 1 else _SMALL // members
         if scaling.has_gaps:
             limit = _WITH_GAPS // rows.n_members
-        operator = _operator(
-            raw,
-            block.standardiser,
-            rows,
-            j,
-            roots,
-            scaling.has_gaps,
-            limit,
-            block.common_scale,
-            facts,
-        )
+        gaps, own = scaling.has_gaps, block.standardiser
+        operator: Deflatable
+        if _is_copied(rows, j, gaps, limit):
+            operator = _copied(own, rows, j, roots, gaps, facts)
+        else:
+            operator = in_place(own, rows, j, roots, gaps, common_scale=block.common_scale, **facts)
         blocks.append(_finished(operator, block, scaling))
-    shared = None
-    if rows.present is not None:
-        unweighted = rows._replace(weights=None)
-        present = xp.concat([unweighted.counts_in(j) for j in range(len(blocks))])
-        weighted = (
-            present[None, ...] if rows.weights is None else rows.weights[:, None, :] * present
-        )
-        shared = weighted @ present.mT
-    return _prepared(blocks, False, shared)
+    if rows.present is None:
+        return _prepared(blocks, False, None)
+    present = xp.concat([rows.presence(j) for j in range(len(blocks))]).mT
+    shared = [(rows.counts_in(j) @ present)[:, None, :] for j in range(len(blocks))]
+    return _prepared(blocks, False, join(shared, axis=1))
 
 
 def fitted_operator(
@@ -96,9 +86,14 @@ def fitted_operator(
     width = standardiser.scale.shape[1]
     own = standardise(rows, block, Scaling((width,), has_gaps=has_gaps))
     facts = _facts(own, has_dtype(source, "float32"), xp.sum(roots, axis=1, keepdims=True))
-    raw = raw_rows(source, standardiser, rows)
-    operator = _operator(raw, standardiser, rows, block, roots, has_gaps, _SMALL, None, facts)
-    if has_gaps or isinstance(operator, Stored):
+    operator: Deflatable
+    if is_copied := _is_copied(rows, block, has_gaps, _SMALL):
+        operator = _copied(standardiser, rows, block, roots, has_gaps, facts)
+    else:
+        operator = in_place(standardiser, rows, block, roots, has_gaps, common_scale=None, **facts)
+        # Its kernel would otherwise take a lone row of Y for a centring on these rows.
+        operator = operator.minus(0 * roots[:, None, :], 0 * standardiser.scale[:, None, :])
+    if has_gaps or is_copied:
         squares = operator.summed(column_squares)[0]
     else:
         # What these rows' own regression would leave, and what it would take.
@@ -106,50 +101,42 @@ def fitted_operator(
         taken = operator.back(join([nuisance.centring.units[:, None, :], nuisance.basis], axis=1))
         left = own.moments.deviation * standardiser.scale
         squares = left * left * own.moments.count + xp.sum(taken * taken, axis=1)
-    if not isinstance(operator, Stored):
-        # Its kernel would otherwise take a lone row of Y for a centring on these rows.
-        operator = operator.minus(0 * roots[:, None, :], 0 * standardiser.scale[:, None, :])
     lengths = xp.sqrt(squares)
     return replace(operator, deviation=lengths, noise=1e-10 * lengths)
 
 
-def _operator(
-    raw: RawRows,
+def _is_copied(rows: WeightedRows, block: int, has_gaps: bool, limit: int) -> bool:
+    # With both gaps and labels, every column would have its own means to take off a score.
+    must = rows.cells_of(block) is not None or (has_gaps and rows.within is not None)
+    return must or prod(rows.sources[block].shape) <= limit
+
+
+def _copied(
     standardiser: Standardiser,
     rows: WeightedRows,
     block: int,
     roots: Array,
     has_gaps: bool,
-    most_copied: int,
-    common_scale: Array | None,
     facts: dict[str, Array],
-) -> Deflatable:
-    stored = partial(Stored, n_scores=rows.n_rows, epsilon=EPSILON["float64"], **facts)
-    if (cells := rows.cells_of(block)) is not None:
-        standardising = standardiser.on(rows, block)
-        values = standardising.of_shifted(cells - standardiser.origin, standardising.aligned)
-        return stored(values=values * roots[:, :, None])
-    # With both gaps and labels, every column has its own means to take off a score.
-    if rows.n_rows * raw.origin.shape[0] > most_copied and not (
-        has_gaps and rows.within is not None
-    ):
-        return in_place(
-            raw, standardiser, rows, block, roots, has_gaps, common_scale=common_scale, **facts
-        )
+) -> Stored:
     require_memory(
-        48 * rows.n_rows * roots.shape[0] * raw.origin.shape[0],
+        48 * rows.n_rows * prod(standardiser.scale.shape),
         rows.backend,
         "Centring a block with gaps within labels, under missing='mean',",
         "Use missing='mask' or 'drop'.",
     )
     xp, standardising = rows.backend.xp, standardiser.on(rows, block, has_gaps)
-    (cells,) = map_over_rows(_as_is, [raw.source], rows.backend, row_bytes=0)
-    values = standardising(cells, standardising.aligned)
+    if (cells := rows.cells_of(block)) is None:
+        (cells,) = map_over_rows(_as_is, [rows.sources[block]], rows.backend, row_bytes=0)
+        cells = shifted(cells, standardiser.origin, xp.float64)
+    else:
+        cells = cells - standardiser.origin
+    values = standardising.of_shifted(cells, standardising.aligned)
     values *= roots[:, :, None]
-    observed = None
-    if has_gaps:
-        observed = xp.astype(~xp.isnan(xp.reshape(cells, (1, rows.n_rows, -1))), xp.float64)
-    return stored(values=values, observed=observed)
+    observed = xp.astype(~xp.isnan(cells[None, ...]), xp.float64) if has_gaps else None
+    return Stored(
+        values=values, observed=observed, n_scores=rows.n_rows, epsilon=EPSILON["float64"], **facts
+    )
 
 
 def prepare_reduced(rows: WeightedRows, scalings: Sequence[Scaling]) -> Prepared:

@@ -161,11 +161,11 @@ CASES = {
     "later-covariates-response": _test(
         RGCCA(2), confounded(with_response(independent(50, [9, 9], [2]), 1)), 300
     ),
-    "power-gcca": _test(GCCA(1), independent(100, [6, 6], [0.6]), 400, 199),
-    "power-rgcca": _test(RGCCA(tau=0.5), independent(50, [200, 100], [0.5]), 300, 199),
-    "power-second": _test(RGCCA(2), independent(100, [9, 9], [1.5, 0.55]), 300, 199),
-    "power-counts": _test(RGCCA(), studies.counts([0.7]), 400, 199),
-    "power-classes": _test(RGCCA(), studies.in_classes([15, 45], 30, 0.5), 400, 199),
+    "power-gcca": _test(GCCA(1), independent(100, [6, 6], [0.6]), 400, 499),
+    "power-rgcca": _test(RGCCA(tau=0.5), independent(50, [200, 100], [0.37]), 100, 199),
+    "power-second": _test(RGCCA(2), independent(100, [9, 9], [1.5, 0.45]), 200, 499),
+    "power-counts": _test(RGCCA(), studies.counts([0.7]), 400, 499),
+    "power-classes": _test(RGCCA(), studies.in_classes([15, 45], 30, 0.5), 400, 499),
     "cover-cca": _cover(RGCCA(tau=0), independent, 200, [6, 6], [1], runs=300),
     "cover-rgcca": _cover(RGCCA(2), independent, 200, [9, 9], [1.5, 0.8], runs=200),
     "cover-gcca": _cover(GCCA(1), independent, 200, [6, 6, 6], [1], runs=200, **_LOADINGS),

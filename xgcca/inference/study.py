@@ -11,7 +11,8 @@ from xgcca.core.protocol import Model
 from xgcca.core.replicates import Replicates
 from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.draws import Resampler
-from xgcca.inputs import Dataset, refit_imputation
+from xgcca.inputs import Dataset
+from xgcca.inputs.gaps import imputes_in_batches, refit_imputations
 from xgcca.prediction.outcome import model_of, read_for
 from xgcca_backends import Array, to_host
 
@@ -55,7 +56,7 @@ def resample(
 
     def batch(draws: range) -> DrawResults:
         weights = data.backend.asarray(resampler.draw(draws))
-        own = refit_imputation(data, weights[0, :])
+        own = refit_imputations(data, weights)
         fits = Model(model).refit(own, weights)
         result = tally(fits, own, weights)
         converged, degenerate = to_host(data.backend.xp.stack([fits.converged, fits.degenerate]))
@@ -63,6 +64,8 @@ def resample(
         return result
 
     n_scores = sum(scores.shape[1] for scores in Model(model).training_scores)
-    size = schedule.members(model, data, extra_bytes=80 * data.n_rows * n_scores)
     # A draw that imputes for itself has cells of its own, which no other can share.
-    return schedule.run(batch, count, 1 if data.unfilled else size, data, title)
+    n_own = sum(data.rows().widths) if data.unfilled else 0
+    size = schedule.members(model, data, extra_bytes=data.n_rows * (80 * n_scores + 48 * n_own))
+    is_alone = data.unfilled and not (Model(model).is_linear and imputes_in_batches(data))
+    return schedule.run(batch, count, 1 if is_alone else size, data, title)

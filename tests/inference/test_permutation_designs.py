@@ -196,3 +196,11 @@ def test_a_subject_drawn_twice_counts_as_two_subjects():
         design = np.hstack([COVARIATES[rows], np.eye(subjects.max() + 1)[subjects]])
         residuals = [b[rows] - design @ np.linalg.lstsq(design, b[rows])[0] for b in BLOCKS]
         assert_allclose(np.abs(weights), np.abs(RGCCA().fit(residuals).weights_[0]), atol=1e-6)
+
+
+@pytest.mark.parametrize("missing", ["mean", "mask"])
+def test_many_rows_with_the_same_gaps_move_among_themselves(missing):
+    blocks, is_short = [block.copy() for block in BLOCKS], np.arange(N) < 20
+    blocks[1][is_short, 3:] = blocks[0][30, 0] = np.nan
+    drawn = Shuffler.of(RGCCA(missing=missing)._read(blocks), 0, "auto").row_orders(range(40))
+    assert np.all(is_short[drawn] == is_short)

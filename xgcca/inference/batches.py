@@ -72,13 +72,13 @@ class Schedule:
         batch: Callable[[range], DrawResults],
         count: int,
         size: int,
-        data: Dataset | Backend,
+        data: Dataset,
         title: str,
     ) -> DrawResults:
         """The tally of draws 0 to count − 1, in batches of at most `size`."""
-        workers, backend = effective_n_jobs(self.n_jobs), getattr(data, "backend", data)
+        workers, backend = effective_n_jobs(self.n_jobs), data.backend
         # A cluster's futures mean nothing in another process, and it does the work in any case.
-        require = "sharedmem" if is_distributed(getattr(data, "sources", ())) else None
+        require = "sharedmem" if is_distributed(data.sources) else None
         batches = split(range(count), max(-(-count // size), workers))
         tasks = split(batches, len(batches) if workers == 1 else _TASKS_PER_WORKER * workers)
         # joblib's multiprocessing backend pickles no closure, and returns no generator.

@@ -7,9 +7,13 @@ import numpy as np
 
 from xgcca.inference.exchanges import Tree, codes, exchange_rules, lies_within
 from xgcca.inputs import Dataset
+from xgcca.inputs.sources import count_gaps
 from xgcca.solvers.core.nuisance import Nuisance
 from xgcca.solvers.core.rearrangement import Flips, Rearrangement
 from xgcca_backends import Array, Backend, to_host
+
+# Each set of rows that moves apart costs the test a degree of freedom, so sets are few and large.
+_LEAST_PEERS = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ class Shuffler:
         rules, response = exchange_rules(data, exchange), data.schema.response
         moved = range(1, len(data.sources)) if response is None else [response]
         labels, keeps_labels = _label_shapes(data, rules[-1])
-        tree = Tree.of(data.nesting, rules, codes(_patterns(data), labels))
+        shapes = codes(_patterns(data), labels)
+        if rules[-1] in ("rows", "within"):
+            shapes = _split_by_gaps(data, shapes)
+        tree = Tree.of(data.nesting, rules, shapes)
         tree.refuse_few_arrangements(len(moved), rules[-1])
         orbits, flipper = tree.orbits(), None
         if flip_signs and "shift" not in rules:
@@ -126,6 +133,16 @@ def _patterns(data: Dataset) -> Array:
     """(n,): codes of which blocks have each row."""
     masks = [(to_host(has) > 0).astype(np.intp) for has in data.present or () if has is not None]
     return codes(np.zeros(data.n_rows, np.intp), *masks)
+
+
+def _split_by_gaps(data: Dataset, shapes: Array) -> Array:
+    """Rows that lack the same cells are centred apart from the rest, and so must move apart."""
+    if data.unfilled is None and not any(data.gaps or ()):
+        return shapes
+    counts = codes(*map(count_gaps, (data.unfilled or data).sources))
+    peers = codes(counts, shapes, shapes if data.groups is None else data.groups)
+    is_common = np.bincount(peers)[peers] >= max(_LEAST_PEERS, data.n_rows / _LEAST_PEERS)
+    return codes(shapes, np.where(is_common, 1 + counts, 0))
 
 
 def _label_shapes(data: Dataset, rule: str) -> tuple[Array, bool]:

@@ -63,8 +63,10 @@ class BlockSettings:
                     * any(self.is_tensor)
                 )
             return [self.spread(as_list(row), name, covers) for row in value]
-        entries = []
-        for j, own in enumerate(self.spread(value, name, covers)):
+        by_block, entries = self.spread(value, name, covers), []
+        if all(own is None or np.isscalar(own) for own in by_block):
+            return [by_block] * count
+        for j, own in enumerate(by_block):
             has_modes = name != "tau" and _runs_over_modes(own, self.all[j])
             subject = f"{name} for {self.where(j)}"
             entries.append([own] * count if has_modes else _each(own, subject, counts[j], count))

@@ -11,7 +11,7 @@ from xgcca.linear.modes import real_modes
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import refuse_saturated, single_scores
 from xgcca.solvers.core.algebra import TINY, join, norm
-from xgcca.solvers.core.batch import move
+from xgcca.solvers.core.transfer import transferred
 from xgcca.solvers.linear.components.fit import BlockFit, LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
 from xgcca.solvers.linear.components.variance import (
@@ -137,13 +137,13 @@ def solution_of(
         route,
         _common_shares(shares[-1], prepared) if problem.superblock else None,
     )
-    scores = single_scores(fit.score_map, data)
+    solution = transferred(solution, backend, data.backend)
+    scores = single_scores(solution.score_map, data)
     if prepared.overlap is not None:
         exact = None if scatter else measured(scores, data, backend)
-        criterion, inner = criterion_and_inner_share(fit, prepared, problem, exact)
+        pairwise = criterion_and_inner_share(fit, prepared, problem, exact)
+        criterion, inner = map(data.backend.asarray, pairwise)
         solution = replace(solution, criterion=criterion, inner_explained=inner)
-    if backend != data.backend:
-        solution = move(solution, data.backend)
     return replace(solution, scores=scores)
 
 

@@ -1,4 +1,4 @@
-"""The closed form shared by Carroll's GCCA and Step 2 of NGCANO's Algorithm II, batched.
+"""Step 2 of NGCANO's Algorithm II, batched: Carroll's closed form, from a Gram matrix.
 
 Block k has centred features A_k (n × q_k), whitened so that A_k A_k' is its (possibly shrunken)
 projector, and a weight ω_k, with Σ ω_k = 1. The common variates F, with F'F = I, are the leading

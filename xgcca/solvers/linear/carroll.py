@@ -106,12 +106,8 @@ def variates_of(
 def signed(
     found: Variates, chosen: Shrinkage, prepared: Prepared, block_weights: Sequence[float]
 ) -> CarrollFit:
-    xp, operators, weights, mixture = (
-        namespace(found.variates),
-        prepared.operators,
-        found.weights,
-        None,
-    )
+    xp, operators = namespace(found.variates), prepared.operators
+    weights, mixture = found.weights, None
     if prepared.overlap is None:
         loadings = [o.back(found.variates) * reciprocal(o.deviation)[:, None, :] for o in operators]
     else:

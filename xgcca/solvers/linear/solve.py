@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from xgcca.solvers.core.batch import move
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.transfer import transferred
 from xgcca.solvers.linear.carroll import CarrollFit, carroll, signed
 from xgcca.solvers.linear.components.deflation import RowView
 from xgcca.solvers.linear.components.fit import LinearFit, fit
@@ -72,7 +72,7 @@ def solve_criterion(
     def swept(prepared: Prepared, problem: Problem) -> tuple[Prepared, LinearFit]:
         if problem.scheme.degree is not None and not job.estimated:
             if _is_small(prepared, n_candidates):
-                prepared, problem = move((prepared, problem), HOST)
+                prepared, problem = transferred((prepared, problem), rows.backend, HOST)
             elif _has_small_scores(prepared, job):
                 return confined(prepared, problem, Route(is_reduced=False))
         return prepared, fit(prepared, problem, view(prepared, problem), report)
@@ -113,9 +113,11 @@ def solve_carroll(
         return prepared, signed(found, chosen, prepared, block_weights)
 
     def directly(prepared: Prepared) -> tuple[Prepared, CarrollFit]:
-        small = move(prepared, HOST) if _is_small(prepared, job.n_candidates) else prepared
-        result = carroll(small, taus, block_weights, n_components)
-        return prepared, result if small is prepared else move(result, rows.backend)
+        home = HOST if _is_small(prepared, job.n_candidates) else rows.backend
+        result = carroll(
+            transferred(prepared, rows.backend, home), taus, block_weights, n_components
+        )
+        return prepared, transferred(result, home, rows.backend)
 
     job = Job(n_components, max(map(len, taus)))
     result, name = _routed(rows, scalings, job, in_subspace, directly, observer)

@@ -9,6 +9,7 @@ from sklearn import clone
 
 import xgcca
 from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks.real_views import mnist_halves
 from asv_bench.targets.harness import scaled
 from xgcca import GCCA, MGCCA, NGCANO, RGCCA
 from xgcca_backends import to_host
@@ -38,7 +39,14 @@ def single_cell(scale):
     return workloads.single_cell(*_sides([50_000, 20_000], scale), *_sides([150], scale))
 
 
+def mnist(scale):
+    """The training halves, then the test halves."""
+    train, test, *_ = mnist_halves(n_train=scaled(4000, scale, 200))
+    return [*train, *test]
+
+
 INPUTS = {
+    "mnist": mnist,
     "small": partial(linear, 100, (10, 20, 5)),
     "tall": partial(linear, 50_000, (200,) * 3),
     "big": partial(linear, 1_000_000, (500,) * 4),

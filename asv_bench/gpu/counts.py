@@ -8,6 +8,7 @@ import sys
 import warnings
 from dataclasses import asdict
 from functools import partial
+from unittest import mock
 
 from device_counts import counting
 from sklearn import clone
@@ -15,6 +16,7 @@ from sklearn import clone
 import xgcca
 from asv_bench.benchmarks import workloads
 from asv_bench.targets.harness import Comparison, scaled
+from xgcca.solvers.linear import solve
 from xgcca_backends import choose_backend, to_host
 
 GPU = choose_backend("cupy", [])
@@ -36,6 +38,7 @@ def in_an_iteration(model, blocks):
     short, long = (counted(fit, blocks) for fit in fits)
     steps = (to_host(fits[1].n_iter_) - to_host(fits[0].n_iter_)).sum()
     operations = long.operations.total() - short.operations.total()
+    assert operations > 0, "the iterations did not run on the device"
     return operations / steps, (long.reads.total() - short.reads.total()) / steps
 
 
@@ -59,12 +62,14 @@ def linear_fits(seed, scale):
 
 
 def iterations(seed, scale):
-    model = xgcca.MGCCA(1, n_init=1, random_state=seed)
-    (few, reads), (many, _) = (
-        in_an_iteration(model, workloads.multiway(40, [(400, 300)] * count, seed, n_factors=0))
-        for count in (3, 9)
-    )
-    yield Count("operations in a sweep of 9 like blocks", many, "of 3", few)
+    model = xgcca.RGCCA(1, scheme="horst", n_init=1)
+    # Sweeps this small would otherwise move to the host.
+    with mock.patch.object(solve, "is_for_host", return_value=False):
+        (few, reads), (many, _) = (
+            in_an_iteration(model, workloads.linear(300, [10] * count, seed, n_factors=0))
+            for count in (6, 24)
+        )
+    yield Count("operations in a sweep of 24 like blocks", many, "of 6", few)
     yield Count("reads in a sweep", reads, "one in eight", 1 / 8)
     model = xgcca.NGCANO(2, hidden=16, penalty=1e-6, n_init=1, random_state=seed)
     blocks, _ = workloads.nonlinear(scaled(20_000, scale, 500), 4, 8, seed)

@@ -15,6 +15,7 @@ from sklearn import clone, config_context
 
 import xgcca
 from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks.real_views import total_correlation
 from asv_bench.gpu.cases import CASES, INPUTS, SMOKE_SCALE
 from asv_bench.targets.harness import Comparison, table_line, timed
 from xgcca.solvers.core.moments import column_moments
@@ -147,11 +148,28 @@ def beside_pytorch(blocks, moved, backend, scale):
     yield Comparison(work, ours, "PyTorch", budget, faster=5, quality=quality, quality_met=is_close)
 
 
+def deep_cca(blocks, moved, backend, scale):
+    from asv_bench.targets.torch_baseline import pytorch_best
+
+    (train, test), seconds = (blocks[:2], blocks[2:]), max(4 * scale, 0.05)
+    counts, settings = (20, 50), {}
+    if scale < SMOKE_SCALE:
+        counts, settings = (2,), {"hidden": 4, "penalty": 1e-3, "max_iter": 2}
+    for count in counts:
+        best, _ = pytorch_best(train, test, count, seconds, _torch_device())
+        model = xgcca.NGCANO(count, random_state=0, **settings)
+        ours, _ = on_device(partial(model.fit, moved[:2]), backend)
+        reached = total_correlation(model.transform(train), model.transform(test))
+        quality = {"quality": f"{reached:.1f} against {best:.1f}", "quality_met": reached >= best}
+        yield Comparison(f"NGCANO({count})", ours, "PyTorch", 3 * seconds, faster=5, **quality)
+
+
 ROWS = {
     "passes": ("big", passes),
     "passes-float32": ("big-float32", passes),
     "tensor-sweep": ("images", tensor_sweep),
     "pytorch": ("net-long", beside_pytorch),
+    "deep-cca": ("mnist", deep_cca),
     "cca-zoo": ("big", beside_cca_zoo),
 } | {name: (case.input, partial(beside_numpy, case)) for name, case in CASES.items()}
 
@@ -167,16 +185,15 @@ def measure(name, blocks, backend, scale):
 def main(scale, *names):
     scale, names, failures = float(scale), names or list(ROWS), 0
     with ThreadPoolExecutor(4) as pool:
-        wanted = list(dict.fromkeys(ROWS[name][0] for name in names))
-        inputs = dict(zip(wanted, pool.map(lambda key: INPUTS[key](scale), wanted), strict=True))
+        wanted = dict.fromkeys(ROWS[name][0] for name in names)
+        inputs = {key: pool.submit(INPUTS[key], scale) for key in wanted}
     sys.stdin.readline()
     warnings.simplefilter("ignore")
     backend = choose_backend("cupy", [])
     for name in names:
         try:
-            within_seconds(
-                ROW_SECONDS, partial(measure, name, inputs[ROWS[name][0]], backend, scale)
-            )
+            blocks = inputs[ROWS[name][0]].result()
+            within_seconds(ROW_SECONDS, partial(measure, name, blocks, backend, scale))
         except Exception:
             failures += 1
             print(table_line([name, "FAILED: see below", *[""] * 6]))

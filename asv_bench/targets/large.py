@@ -141,8 +141,8 @@ def beside_factorisation(work, model, blocks):
 
 
 def worst_case(seed, scale):
-    """Half of `square` on each side: its factorisation takes minutes, and loses by more."""
-    noise, long = square_blocks(seed, scale / 2, 0), long_blocks(seed, scale, 0)
+    """At full size, each factorisation of `square` takes minutes."""
+    noise, long = square_blocks(seed, scale, 0), long_blocks(seed, scale, 0)
     cases = [(f"square noise; {work}", model, noise) for work, model in SQUARE_MODELS.items()]
     well_posed = [block[:, : len(block) // 3] for block in square_blocks(seed, scale)]
     cases += [

@@ -104,7 +104,8 @@ def gathered(steps: Iterable[Step], prepared: Prepared, problem: Problem) -> Lin
             factors = signed_factors(factors, sign, problem.specs[0][j])
         blocks.append(
             BlockFit(
-                sign * join([part.weights for part in own], axis=1),
+                # Adding 0 keeps sparse weights from showing as −0.
+                sign * join([part.weights for part in own], axis=1) + 0.0,
                 sign * scores[j],
                 factors,
                 join([tau[j][:, :, 0] for tau in taus], axis=1),

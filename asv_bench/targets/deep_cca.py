@@ -9,7 +9,7 @@ from asv_bench.benchmarks.real_views import accuracy, total_correlation
 from asv_bench.targets.harness import Comparison, scaled, timed
 
 _TAUS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
-_BY_HAND = {"activation": "relu", "n_pcs": 80, "dtype": "float32"}
+_BY_HAND = {"activation": "relu", "dtype": "float32"}
 
 
 def _fit(split, n_components, **settings):
@@ -99,8 +99,8 @@ def mnist(n_components, **by_hand):
 
 
 ROWS = {
-    "deep-cca-20": mnist(20, hidden=128, penalty=1e-2, max_iter=20),
-    "deep-cca-50": mnist(50, hidden=224, penalty=1.5e-2, max_iter=10),
+    "deep-cca-20": mnist(20, n_pcs=100, hidden=112, penalty=1.3e-2, max_iter=24),
+    "deep-cca-50": mnist(50, n_pcs=110, hidden=176, penalty=1.5e-2, max_iter=12),
     "many-views": partial(
         against_deep_cca, real_views.six_views, "six views", 10, None, standardise=True
     ),

@@ -7,12 +7,14 @@ import numpy as np
 
 from xgcca.inputs import BlockSchema, Dataset, Schema, describe, with_indicators
 from xgcca.ngcano.columns import study_columns
+from xgcca.solvers.core.folds import held_together
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.network.curvature import curvature_size
 from xgcca.solvers.network.fitted import Module
 from xgcca.solvers.network.training.batches import Settings, Terms
 from xgcca.solvers.network.training.blueprints import Blueprint, Columns, default_widths
 from xgcca.solvers.network.training.fitting import Fits, fit_members
+from xgcca.solvers.network.training.holdout import N_FOLDS
 from xgcca.solvers.network.training.reduction import (
     has_short_span,
     on_principal_components,
@@ -20,9 +22,6 @@ from xgcca.solvers.network.training.reduction import (
 )
 from xgcca.solvers.network.training.selection import Evidence
 from xgcca_backends import Array, require_memory, to_host
-
-# With this many labels of `within`, they are individuals, which held-out rows must not split.
-_MANY_LABELS = 8
 
 
 def is_adjusted(schema: Schema, block: int) -> bool:
@@ -102,9 +101,8 @@ def fit_modules(
     )
     if rows.present and any(set(own.transfers) - {"linear"} for own in blueprints):
         _refuse_lone_block(data, rows)
-    groups = data.groups
-    if groups is None and rows.n_labels >= _MANY_LABELS:
-        groups = data.within
+    weights = None if rows.weights is None else to_host(rows.weights).sum(axis=0)
+    groups = held_together(data.nesting, data.within, weights, N_FOLDS)
     return fit_members(rows, blueprints, terms, settings, groups)
 
 

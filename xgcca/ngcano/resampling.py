@@ -90,7 +90,8 @@ def curve_inputs(data: Dataset) -> list[Array]:
     """Per block (columns, points): even steps over each column's range, rounded for categories."""
     grids = []
     for block, schema in enumerate(data.schema.blocks):
-        grid = np.linspace(*column_ranges(data, block).T, _CURVE_POINTS, axis=1)
+        low, high = column_ranges(data, block).T
+        grid = np.linspace(low, high, _CURVE_POINTS, axis=1)
         for column in schema.categories or ():
             grid[column] = grid[column].round()
         grids.append(grid)

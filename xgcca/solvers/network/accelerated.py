@@ -8,7 +8,10 @@ Byrd, Nocedal and Schnabel, so that its cost in array calls does not grow with t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
 
+from xgcca.solvers.core.algebra import TINY, dot
 from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.curvature import Inverse, inverse_curvature
 from xgcca.solvers.network.descent import Progress, Stop, descend
@@ -19,7 +22,8 @@ from xgcca_backends import Array, inverse, namespace
 
 # Curvature changes fast in a network: a short memory and frequent refreshes measured best.
 _MEMORY, _REFRESH = 6, 5
-_FIRST_DAMPING, _LEAST_DAMPING = 1e-1, 3e-3
+# Of the controls: their start, their factors after a good step and a bad one, and their bounds.
+_START, _GOOD, _BAD, _LEAST, _MOST = (1.0, 0.1), (3.0, 0.8), (1 / 3, 2.0), (0.0, 3e-3), (1.0, inf)
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,8 @@ class Search:
     """(B, memory, N), oldest first. A pair that was left out is zero."""
     changes: Array
     """(B, memory, N): of the gradient over each step."""
-    length: Array
-    """(B,): the share of the next direction to try."""
-    damping: Array
-    """(B,)."""
+    controls: Array
+    """(B, 2): the share of the next direction to try, and the damping."""
     inverses: tuple[Inverse | None, ...]
 
     @property
@@ -73,67 +75,71 @@ def _precondition(problem: Objective, inverses: Sequence[Inverse | None], vector
     return flatten([v if own is None else own.times(g, v) for g, own, v in parts])
 
 
-def _direction(problem: Objective, search: Search) -> Array:
+def _direction(problem: Objective, search: Search, identity: Array) -> Array:
     """The inverse Hessian times the gradient."""
-    backend, xp = problem.layout.backend, problem.layout.backend.xp
+    xp = problem.layout.backend.xp
     steps, changes, gradient = search.steps, search.changes, search.gradient[..., None]
     products = steps @ changes.mT
     curvatures = xp.linalg.diagonal(products)[..., None]
-    unused = xp.astype(curvatures == 0, xp.float64)
-    solver = inverse(xp.triu(products) + unused * backend.eye(steps.shape[1]))
+    unused = curvatures == 0
+    solver = inverse(xp.where(unused, identity, xp.triu(products)))
     alphas = solver @ (steps @ gradient)
-    middle = _precondition(problem, search.inverses, (gradient - changes.mT @ alphas)[..., 0])
-    last, absent = changes[:, -1, :], unused[:, -1, :]
-    size = xp.sum(last * _precondition(problem, search.inverses, last), axis=1, keepdims=True)
-    middle = middle * (curvatures[:, -1, :] + absent) / (size + absent)
-    betas = solver.mT @ (curvatures * alphas - changes @ middle[..., None])
-    return middle + (steps.mT @ betas)[..., 0]
+    middle = _precondition(
+        problem, search.inverses, search.gradient - (alphas.mT @ changes)[:, 0, :]
+    )
+    last = changes[:, -1, :]
+    size = dot(last, _precondition(problem, search.inverses, last))
+    middle = middle * xp.where(unused[:, -1, :], 1.0, curvatures[:, -1, :] / (size + TINY))
+    betas = (curvatures * alphas - changes @ middle[..., None]).mT @ solver
+    return middle + (betas @ steps)[:, 0, :]
 
 
-def _gradient_change(search: Search, step: Array, gradient: Array) -> tuple[Array, Array]:
+def _gradient_change(
+    search: Search, step: Array, expected: Array, gradient: Array
+) -> tuple[Array, Array]:
     """The change over a step, and whether it is usable, (B, 1).
 
     A step along which the loss hardly curves would make the next one huge. Powell's damping
     blends in the change that the search foresaw, so that a fifth of that curvature is left.
     """
     xp = namespace(step)
-    change, expected = gradient - search.gradient, -search.length[:, None] * search.gradient
-    found, foreseen = (xp.sum(step * v, axis=1, keepdims=True) for v in (change, expected))
-    flat = (5 * found < foreseen) & (foreseen > 0)
-    blend = xp.where(flat, foreseen / 5 - found, 0.0) / xp.where(flat, foreseen - found, 1.0)
-    return change + blend * (expected - change), foreseen > 0
+    change = gradient - search.gradient
+    foreseen, surprise = dot(step, expected), change - expected
+    allowed = -0.8 * foreseen
+    share = allowed / (xp.minimum(dot(step, surprise), allowed) - TINY)
+    return expected + share * surprise, foreseen > 0
 
 
-def _step(problem: Objective, search: Search, iteration: int) -> Search:
+def _step(constants: Sequence[Array], problem: Objective, search: Search, iteration: int) -> Search:
     xp = problem.layout.backend.xp
+    identity, good, bad, least, most = constants
     if iteration % _REFRESH == 0:
         inverses = tuple(
-            inverse_curvature(problem, search.network, index, gradient, search.damping)
+            inverse_curvature(problem, search.network, index, gradient, search.controls[:, 1])
             if gradient.shape[-1]
             else None
             for index, gradient in enumerate(_module_gradients(problem, search.gradient))
         )
         search = replace(search, inverses=inverses)
-    step = -search.length[:, None] * _direction(problem, search)
+    backward = -search.controls[:, :1]
+    step = backward * _direction(problem, search, identity)
     moves = zip(search.network.parameters, _by_group(problem, step), strict=True)
     trial, gradient = _evaluate(problem, [values + move for values, move in moves], search.network)
     accepted = trial.loss < search.loss
-    change, informative = _gradient_change(search, step, gradient)
+    change, informative = _gradient_change(search, step, backward * search.gradient, gradient)
     informative &= accepted[:, None]
 
     def remember(past: Array, new: Array) -> Array:
         return xp.concat([past[:, 1:, :], xp.where(informative, new, 0.0)[:, None, :]], axis=1)
 
     network, gradient = choose(accepted, (trial, gradient), (search.network, search.gradient))
-    longer = 3 * search.length
-    damping = xp.where(accepted, 0.8 * search.damping, 2 * search.damping)
+    controls = search.controls * xp.where(accepted[:, None], good, bad)
     return Search(
         network,
         gradient,
         remember(search.steps, step),
         remember(search.changes, change),
-        xp.where(accepted, xp.where(longer < 1, longer, 1.0), search.length / 3),
-        xp.where(damping > _LEAST_DAMPING, damping, _LEAST_DAMPING),
+        xp.minimum(xp.maximum(controls, least), most),
         search.inverses,
     )
 
@@ -145,14 +151,15 @@ def accelerate(
 
     `near` is a network with like variates, from which Step 2 may start.
     """
-    backend = problem.layout.backend
-    n_members = len(stop.budgets)
+    backend, n_members = problem.layout.backend, len(stop.budgets)
+    first, *constants = backend.xp.unstack(backend.asarray([_START, _GOOD, _BAD, _LEAST, _MOST]))
+    controls = backend.zeros((n_members, 2)) + first
     if isinstance(start, Search):
         network, gradient = _evaluate(problem, start.network.parameters, start.network)
-        memory, damping = (start.steps, start.changes), start.damping
+        memory, controls[:, 1] = (start.steps, start.changes), start.controls[:, 1]
     else:
         network, gradient = _evaluate(problem, start, near)
         memory = (backend.zeros((n_members, _MEMORY, gradient.shape[1])),) * 2
-        damping = backend.full((n_members,), _FIRST_DAMPING)
-    search = Search(network, gradient, *memory, backend.full((n_members,), 1.0), damping, ())
-    return descend(_step, problem, search, stop, lambda last: replace(last, inverses=()))
+    step = partial(_step, [backend.eye(_MEMORY), *constants])
+    search = Search(network, gradient, *memory, controls, ())
+    return descend(step, problem, search, stop, lambda last: replace(last, inverses=()))

@@ -51,7 +51,8 @@ def _input_sums(variates: Variates, piece: Piece) -> Sums:
 
 def _column_sums(layout: Layout, variates: Variates, *chunks: Array | None) -> Sums:
     xp, piece, count = layout.backend.xp, layout.piece(*chunks), len(layout.encoders)
-    weights, sums = xp.unstack(piece.weights_by_module(), axis=1), []
+    weights = xp.unstack(piece.weights_by_module(), axis=1)
+    sums: list[Array] = []
     common = [own for group in variates(piece) for own in xp.unstack(group, axis=1)]
     for module, encoder in enumerate(layout.encoders):
         if encoder.coding.basis is not None:

@@ -44,7 +44,7 @@ class Penalty:
 
     def on_hidden(self, group: Group, parameters: Array) -> Array:
         weights = group.weights(parameters)
-        return namespace(weights).sum(weights * self.gradient(group, weights), axis=-1)
+        return namespace(weights).vecdot(weights, self.gradient(group, weights))
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Objective:
     def weighted_sum(self, values: Sequence[Array]) -> Array:
         """Σ ω_k value_k, from (B, M) per group to (B,)."""
         xp = self.layout.backend.xp
-        parts = [xp.sum(s * v, axis=1) for s, v in zip(self.shares, values, strict=True)]
+        parts = [xp.vecdot(s, v) for s, v in zip(self.shares, values, strict=True)]
         return sum(parts[1:], parts[0])
 
 
@@ -298,9 +298,9 @@ def _offsets(
 
 def variates(piece: Piece, network: Network) -> list[Array]:
     """The common variates on a piece's rows, for each group: (B, M or 1, H, n)."""
-    shares = piece.layout.shares[..., None, None]
+    mixing = network.mixing[:, None, ...] * piece.layout.shares[..., None, None]
     parts = [
-        piece.cast(network.mixing[:, None, ...] @ head * shares[:, group.span, ...]) @ features
+        piece.cast(mixing[:, group.span, ...] @ head) @ features
         for group, head, features in zip(
             piece.layout.groups, network.heads, piece.features(network.parameters), strict=True
         )

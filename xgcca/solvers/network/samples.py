@@ -268,11 +268,8 @@ class Sample(Protocol):
 
 
 def _divided(sums: Sums, total: Array) -> Sums:
-    xp = namespace(total)
-    return tuple(
-        xp.astype(part, xp.float64, copy=False) / total[(slice(None), *[None] * (part.ndim - 1))]
-        for part in sums
-    )
+    """In float64, as the total is."""
+    return tuple(part / total[(slice(None), *[None] * (part.ndim - 1))] for part in sums)
 
 
 # A piece may outgrow the working size by this much before it is cut, and forgets its activations.

@@ -29,7 +29,8 @@ from xgcca.solvers.network.objective import (
 from xgcca.solvers.network.samples import Held, Piece, Sums
 from xgcca_backends import Array, cholesky, eigh, inner_products
 
-_DEPTH = 3
+# Many variates are each other's best guides, and need fewer products.
+_DEPTH, _MANY_VARIATES = 3, 16
 # Up to this order, the whole eigenproblem is as quick.
 _LEAST_ORDER = 128
 # The passes cost about as much as a G of this order for each component.
@@ -108,7 +109,7 @@ def _ritz(
     image = block_product(whitenings, times(consensus_weights(problem, previous.heads)))
     blocks: list[Array] = []
     images = []
-    for _ in range(_DEPTH):
+    for _ in range(_DEPTH - (count > _MANY_VARIATES)):
         blocks.append(xp.linalg.qr(xp.concat([*blocks, image], axis=-1))[0][..., -count:])
         image = block_product(whitenings, times(block_product(transposes, blocks[-1])))
         images.append(image)

@@ -17,7 +17,7 @@ from xgcca.solvers.network.training.batches import Batch, Parameters, RowSample
 from xgcca_backends import Array, to_host
 
 _MOST_ROWS = 12_000
-_N_FOLDS = 4
+N_FOLDS = 4
 # Folds are used until this many distinct rows have been held out.
 _ENOUGH_HELD_OUT = 500
 
@@ -51,10 +51,10 @@ class Holdout:
             keys = _content_keys(batch)
         units = units_by_key(keys, weights)
         if are_counts:
-            folds = Folds.dealt_singly(units, weights, _N_FOLDS, seed)
+            folds = Folds.dealt_singly(units, weights, N_FOLDS, seed)
         else:
-            folds = Folds.dealt(units, weights, _N_FOLDS)
-        if (fewest := folds.n_individuals.min()) < (2 * _N_FOLDS if groups is None else 2):
+            folds = Folds.dealt(units, weights, N_FOLDS)
+        if (fewest := folds.n_individuals.min()) < (2 * N_FOLDS if groups is None else 2):
             raise ValueError(
                 "penalty='auto' and block_weights='robust' hold rows out, and there are only "
                 f"{fewest:.0f} {'distinct rows' if groups is None else 'group'}. Give numbers."

@@ -18,7 +18,7 @@ _PATTERN_DECAYS = (1e-6, 1e-3)
 _RIDGES = (1e2, 1e1, 3.0, 1.0, 0.3, 0.1, 1e-2, 1e-3)
 _ITERATIONS = 10
 _RENEWAL = 0.3
-_LEAST_GAIN = 0.04
+_LEAST_GAIN = 0.05
 # Iterations on all rows, from a fit that held-out rows have passed.
 _BUDGET, _LARGE_BUDGET = 30, 12
 

@@ -64,7 +64,7 @@ def on_principal_components(
     basis = backend.asarray(columns.directions(np.random.default_rng(seed), count))
     row_bytes = 24 * basis.shape[0] * basis.shape[2]
     for _ in range(_PASSES):
-        function = partial(_covariance_times, encoder, basis)
+        function = partial(_covariance_times, encoder, backend.asarray(basis, rows.dtype))
         (images,) = sum_over_rows(function, sources, backend, row_bytes=row_bytes, min_rows=256)
         basis = xp.linalg.qr(images.mT)[0].mT
     return columns.with_basis(basis)
@@ -73,5 +73,8 @@ def on_principal_components(
 def _covariance_times(
     encoder: Encoder, vectors: Array, weights: Array, chunk: Array, aligned: Array | None
 ) -> tuple[Array]:
-    values = encoder.numbers(chunk, aligned)
+    cast = partial(namespace(vectors).astype, copy=False)
+    values, weights = (
+        cast(own, vectors.dtype) for own in (encoder.numbers(chunk, aligned), weights)
+    )
     return (inner_products(vectors @ values * weights.mT[:, None, :], values),)

@@ -13,7 +13,6 @@ import numpy as np
 from xgcca.solvers.core.agreement import agreement
 from xgcca.solvers.core.algebra import reciprocal
 from xgcca.solvers.core.batch import take_members
-from xgcca.solvers.core.folds import HeldOut
 from xgcca.solvers.network.harmonics import harmonics_among
 from xgcca.solvers.network.samples import Piece
 from xgcca.solvers.network.training.batches import Batch, Parameters, rows_in_play
@@ -36,7 +35,8 @@ class Rivals(NamedTuple):
     linear: Batch | None
 
     def members(self, members: list[int]) -> Self:
-        return type(self)(*(None if own is None else own.members(members) for own in self))  # type: ignore[arg-type]
+        linear = None if self.linear is None else self.linear.members(members)
+        return type(self)(self.networks.members(members), linear)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _contest(
         return _linear_holds(linear, tuned)
 
     is_linear, is_wider = loses(networks), np.zeros(len(batch), bool)
-    options = [(batch, networks, None)]
+    options: list[tuple[Batch, Tuned, Array | None]] = [(batch, networks, None)]
     spare = min(2 * count + 4, sum(own.sizes[-1] for own in batch.architecture.blueprints))
     if networks.budget is not None and 1 < count <= _MOST_FACTORS and not is_linear.all():
         harmonics = _harmonics(networks, holdout)[:: len(holdout.folds)]
@@ -105,7 +105,7 @@ def _contest(
             is_wider = wanted & (n_factors > (~harmonics).sum(axis=1))
             is_linear |= is_wider & loses(wider)
             options.append((batch.with_outputs(spare), wider, n_factors))
-    if linear is not None:
+    if linear is not None and rivals.linear is not None:
         options.append((rivals.linear, linear, None))
     winners = np.where(is_linear, len(options) - 1, is_wider)
     choices = [
@@ -192,7 +192,7 @@ def _without_harmonics(tuned: Tuned, holdout: Holdout, count: int) -> tuple[Tune
     index = backend.xp.broadcast_to(
         kept[:, None, :, None], (*values.shape[:2], count, values.shape[3])
     )
-    held_out: HeldOut = fits.agreement(backend.xp.take_along_axis(values, index, axis=2))
+    held_out = fits.agreement(backend.xp.take_along_axis(values, index, axis=2))
     return replace(tuned, held_out=held_out), n_factors
 
 

@@ -42,17 +42,23 @@ def report_dominant_row(scores: tuple[Array, ...], data: Dataset) -> None:
     if data.n_rows < _ENOUGH_ROWS:
         return
     xp, rows, count = data.backend.xp, data.rows(), min(own.shape[1] for own in scores)
+    blocks = [
+        (own[:, :count].mT, rows.weights_in(j)) for j, own in enumerate(scores[: len(rows.sources)])
+    ]
+    if rows.weights is None and rows.present is None:
+        # Each block's largest share bounds their mean, and takes no array as long as the rows.
+        peaks = xp.stack([xp.maximum(xp.max(s, axis=1), -xp.min(s, axis=1)) for s, _ in blocks])
+        totals = xp.stack([xp.vecdot(s, s) for s, _ in blocks])
+        if read(xp.max(xp.mean(peaks * peaks / totals, axis=0))) <= 0.5:
+            return
     shares: Array = 0.0
-    for j, own in enumerate(scores[: len(data.sources)]):
-        own = xp.astype(own[:, :count].mT, xp.float64, copy=False)
-        squares = own * own
-        if (weights := rows.weights_in(j)) is None:
-            totals = xp.sum(squares, axis=1, keepdims=True)
-        else:
+    for own, weights in blocks:
+        squares = xp.astype(own, xp.float64, copy=False) ** 2
+        totals = xp.sum(squares, axis=1, keepdims=True) if weights is None else squares @ weights.mT
+        if weights is not None:
             # A weight above 1 stands for as many rows.
-            totals = squares @ weights.mT
             squares *= xp.where(weights < 1, weights, 1.0)
-        squares *= reciprocal(totals * len(data.sources))
+        squares *= reciprocal(totals * len(blocks))
         shares += squares
     largest = read(xp.max(shares, axis=1))
     if max(largest) > 0.5 and (

@@ -171,13 +171,14 @@ class Standardised:
         xp = namespace(total)
         raw, size = moments.deviation, xp.abs(moments.mean)
         fit = regression or Regression(moments.offset, raw, 1.0)
-        rounding = _ROUNDING["float32" if is_single else "float64"] * (size + raw)
-        varies = fit.deviation > rounding
-        deviation = xp.where(varies, fit.deviation, 0.0)
+        extent = size + raw
+        rounding = _ROUNDING["float32" if is_single else "float64"] * extent
+        is_constant = fit.deviation <= rounding
+        deviation = xp.where(is_constant, 0.0, fit.deviation)
         moments = replace(moments, offset=fit.offset, deviation=deviation)
         dtype = safe_dtype(dtype, deviation)
-        is_usable = xp.isfinite(raw + size) & ((deviation > 1e-153) | ~varies)
-        is_near = (size <= _NEAR[dtype] * deviation) | ~varies
+        is_usable = xp.isfinite(extent) & ((deviation > 1e-153) | is_constant)
+        is_near = (size <= _NEAR[dtype] * deviation) | is_constant
         usable, near = read(xp.all(xp.stack([is_usable, is_near]), axis=(1, 2)))
         if not usable:
             raise UnusableValues(block)
@@ -191,9 +192,8 @@ class Standardised:
             correction = correction * xp.where(count > 1, unbiased, 1.0)
         spread = deviation * xp.sqrt(correction)
         scale = _column_scale(spread, scaling)
-        factor = xp.ones_like(total)
-        if scaling.block == "inertia":
-            factor = reciprocal(_length(spread * scale))
+        is_inertia = scaling.block == "inertia"
+        factor = reciprocal(_length(spread * scale)) if is_inertia else xp.ones_like(total)
         share = None
         if regression is not None:
             before = _column_scale(xp.where(raw > rounding, raw, 0.0), scaling)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from xgcca.solvers.core.batch import move
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.transfer import transferred
 from xgcca.solvers.linear.carroll import CarrollFit, carroll, signed
@@ -18,7 +19,7 @@ from xgcca.solvers.linear.saturation import Taus, shrinkage
 from xgcca.solvers.linear.subspace.criterion import fit_in_subspace
 from xgcca.solvers.linear.subspace.growth import Effort, TooSlow
 from xgcca.solvers.linear.subspace.variates import variates_in_subspace
-from xgcca_backends import HOST
+from xgcca_backends import HOST, backend_of
 
 Result = TypeVar("Result")
 
@@ -71,14 +72,17 @@ def solve_criterion(
 
     def swept(prepared: Prepared, problem: Problem) -> tuple[Prepared, LinearFit]:
         if problem.scheme.degree is not None and not job.estimated:
-            if _is_small(prepared, n_candidates):
+            if backend_of(prepared.divisors[0]) != rows.backend:
+                problem = move(problem, HOST)
+            elif _is_small(prepared, n_candidates):
                 prepared, problem = transferred((prepared, problem), rows.backend, HOST)
             elif _has_small_scores(prepared, job):
                 return confined(prepared, problem, Route(is_reduced=False))
         return prepared, fit(prepared, problem, view(prepared, problem), report)
 
     report, view = observer.report, partial(_row_view, rows, scalings)
-    fits, name = _routed(rows, scalings, job, in_subspace, directly, observer)
+    may_move = n_candidates == 1 and not job.estimated and all(p.scheme.degree for p in problems)
+    fits, name = _routed(rows, scalings, job, in_subspace, directly, observer, may_move)
     return [Routed(*own, name) for own in fits]
 
 
@@ -150,6 +154,7 @@ def _routed(
     in_subspace: Callable[[Prepared, Route], Result],
     directly: Callable[[Prepared], Result],
     observer: Observer,
+    may_move: bool = False,
 ) -> tuple[Result, str]:
     route = route_of(rows, scalings, job)
     name, prepared = route.direct_name, None
@@ -163,7 +168,7 @@ def _routed(
             name += ", after a slow subspace"
     observer.report(f"Route: {name}")
     if route.is_reduced:
-        prepared = prepare_reduced(rows, scalings)
+        prepared = prepare_reduced(rows, scalings, may_move)
     elif prepared is None:
         prepared = prepare_rows(rows, scalings, job.n_candidates)
     if not route.growing:

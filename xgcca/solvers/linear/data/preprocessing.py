@@ -15,6 +15,8 @@ from xgcca.solvers.core.regression import Regression
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Scaling as Scaling
 from xgcca.solvers.core.standardising import Standardised, Standardiser, standardise
+from xgcca.solvers.core.transfer import transferred
+from xgcca.solvers.linear.costs import is_for_host
 from xgcca.solvers.linear.data import adjusted_scatter
 from xgcca.solvers.linear.data.in_place import in_place
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
@@ -22,6 +24,7 @@ from xgcca.solvers.linear.data.scatter import EPSILON, Scatter
 from xgcca.solvers.linear.data.shrinkage import column_squares
 from xgcca.solvers.linear.subspace.leading import leading_scores
 from xgcca_backends import (
+    HOST,
     Array,
     has_dtype,
     is_resident,
@@ -139,15 +142,23 @@ def _copied(
     )
 
 
-def prepare_reduced(rows: WeightedRows, scalings: Sequence[Scaling]) -> Prepared:
-    """Operators with about P entries in a score, for blocks of P columns in all."""
+def prepare_reduced(
+    rows: WeightedRows, scalings: Sequence[Scaling], may_move: bool = False
+) -> Prepared:
+    """Operators with about P entries in a score, for blocks of P columns in all.
+
+    With `may_move`, a GPU hands a small covariance to the host, and the operators are there.
+    """
     if rows.member_cells:
         return prepare_rows(rows, scalings)
     joint = adjusted_scatter.with_covariate_columns(rows)
     if rows.within is not None:
         # What lies between the labels is subtracted, which float32 could not afford.
         joint = joint._replace(dtype="float64")
-    return prepare_scatter(Scatter.of(joint), scalings, joint, rows.adjusted)
+    scatter = Scatter.of(joint)
+    if may_move and rows.within is None and is_for_host(rows.backend, scatter.products.shape):
+        scatter = transferred(scatter, rows.backend, HOST)
+    return prepare_scatter(scatter, scalings, joint, rows.adjusted)
 
 
 def prepare_scatter(
@@ -175,10 +186,8 @@ def prepare_scatter(
     else:
         # A ridge on the blocks does not cover an error in their regression.
         is_exposed = any(adjusted) and scatter.dtype == "float32"
-        left, (root, error) = (
-            moments,
-            scatter.root(moments, 0 * ridge if is_exposed else ridge, rows),
-        )
+        left = moments
+        root, error = scatter.root(moments, 0 * ridge if is_exposed else ridge, rows)
     finished = []
     for j, (block, scaling) in enumerate(zip(blocks, scalings, strict=True)):
         columns, regression = root[:, :, scatter.columns[j]], None

@@ -140,8 +140,10 @@ class Scatter:
         if is_covered or rows is None:
             return factor.mT * lengths, 3 * shift**0.5
         whitener = balance.mT * triangular_inverse(factor).mT
-        function = partial(_whitened_sums, origin=self.origin, offset=offset, whitener=whitener)
-        (again,) = _over_rows(function, rows)
+        # A small scatter may have left the rows' device for the host.
+        origin, offset, whitener = map(rows.backend.asarray, (self.origin, offset, whitener))
+        function = partial(_whitened_sums, origin=origin, offset=offset, whitener=whitener)
+        again = backend.asarray(_over_rows(function, rows)[0])
         correction, last_shift = shifted_factor(
             add_to_diagonal(again, constants), EPSILON["float64"]
         )

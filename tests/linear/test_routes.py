@@ -67,6 +67,7 @@ MODELS = {
     "covariances": RGCCA(3),
     "ridge": RGCCA(3, tau=[0.5, 0.01, 0]),
     "correlations": RGCCA(2, tau=0),
+    "ddof": RGCCA(2, tau=0.4, ddof=1),
     "unscaled": RGCCA(2, tau=0.3, scale=False, scale_block=None),
     "optimal": RGCCA(3, tau="optimal"),
     "horst": RGCCA(3, scheme="horst", tau=0.2),

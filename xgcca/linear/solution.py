@@ -138,7 +138,15 @@ def solution_of(
         _common_shares(shares[-1], prepared) if problem.superblock else None,
     )
     solution = transferred(solution, backend, data.backend)
-    scores = single_scores(solution.score_map, data)
+    if fit.axes is None or data.weights is not None or prepared.overlap is not None:
+        scores = single_scores(solution.score_map, data)
+    else:
+        # This spares a pass.
+        axes = fit.axes[0, ...].mT * prepared.divisors[0] ** 0.5
+        scores = tuple(
+            backend.asarray(axes @ block.scores[0, :count, :].mT, data.dtype)
+            for block, count in zip(fit.blocks, problem.n_components, strict=True)
+        )
     if prepared.overlap is not None:
         exact = None if scatter else measured(scores, data, backend)
         pairwise = criterion_and_inner_share(fit, prepared, problem, exact)

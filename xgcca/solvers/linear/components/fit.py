@@ -50,6 +50,8 @@ class LinearFit:
     """(B, H)."""
     n_sweeps: tuple[int, ...]
     history: tuple[Array | None, ...]
+    axes: Array | None = None
+    """(B, m, n): from the blocks' scores to those of the weighted rows, where a subspace has it."""
 
 
 class Step(NamedTuple):

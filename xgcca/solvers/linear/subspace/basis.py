@@ -49,8 +49,10 @@ class Basis:
     def whole(cls, operator: Operator, least_tau: float) -> Self:
         """All of a narrow block. Its scores are orthogonal, so their products lose no digits."""
         xp, known = operator.backend.xp, spectrum(operator, least_tau)
-        exists = xp.astype(known.values > 0, xp.float64)
-        return cls(operator, exists * known.scores, exists * known.weights(known.directions))
+        scores, directions = known.scores, known.weights(known.directions)
+        if read(xp.any(known.values == 0)):
+            scores, directions = (xp.where(known.values > 0, a, 0.0) for a in (scores, directions))
+        return cls(operator, scores, directions)
 
     @classmethod
     def toward(cls, operator: Operator, targets: Array) -> Self:

@@ -32,7 +32,7 @@ def fit_in_subspace(
         return prepared, gathered(_one_by_one(operators, problem, rows, effort), prepared, problem)
     grown = _grown(operators, problem, effort)
     reduction = grown.reduction
-    axes, operators = reduction.seen_from(
+    axes, long_axes, operators = reduction.seen_from(
         join([own.score for step in grown.result for own in step.found], axis=1)
     )
     prepared, steps = replace(prepared, operators=operators), []
@@ -40,7 +40,7 @@ def fit_in_subspace(
         scores = [reduction.here(product(own.score, axes.mT)) for own in step.found]
         step, operators = _lifted(step, scores, grown, operators, problem, h)
         steps.append(step)
-    return prepared, gathered(steps, prepared, problem)
+    return prepared, replace(gathered(steps, prepared, problem), axes=long_axes)
 
 
 def leading_criterion(operators: Sequence[Operator], problem: Problem, effort: Effort) -> Array:

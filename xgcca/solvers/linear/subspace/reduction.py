@@ -106,17 +106,21 @@ class Reduction:
             coordinates = product(earlier.lifted(j, coordinates), basis.directions.mT)
         return self.operators[j].backend.asarray(coordinates)
 
-    def seen_from(self, scores: Array) -> tuple[Array, tuple[Stored, ...]]:
-        """Orthonormal axes (B, q, K) of some short scores, and the whole blocks on those axes.
+    def seen_from(self, scores: Array) -> tuple[Array, Array, tuple[Stored, ...]]:
+        """Orthonormal axes of some short scores, short and long, and the whole blocks on them.
 
         After this one pass, deflators, signs and loadings need no other.
         """
         axes = namespace(scores).linalg.qr(scores.mT)[0].mT
         long = self.lengthened(axes)
-        return axes, tuple(
-            Stored(
-                values=basis.operator.back(long),
-                **basis.operator.facts() | {"n_scores": axes.shape[1]},
-            )
-            for basis in self.subspace.bases
+        return (
+            axes,
+            long,
+            tuple(
+                Stored(
+                    values=basis.operator.back(long),
+                    **basis.operator.facts() | {"n_scores": axes.shape[1]},
+                )
+                for basis in self.subspace.bases
+            ),
         )

@@ -44,6 +44,16 @@ def test_a_harmonic_stays_where_there_is_no_other_factor():
     assert recovery(model.variates_, factor) > 0.9
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_high_harmonic_is_not_taken_for_a_factor(seed):
+    rng = np.random.default_rng(seed)
+    factor = rng.standard_normal((3000, 1))
+    blocks = [3 * factor + rng.standard_normal((3000, 2)) for _ in "abc"]
+    model = xgcca.NGCANO(3).fit([block[:1000] for block in blocks])
+    # The first three harmonics agree at 0.9 on average.
+    assert model.score([block[1000:] for block in blocks]) > 0.85
+
+
 @pytest.mark.parametrize(("n_factors", "noise"), [(1, 0.5), (1, 0.15), (2, 0.5)])
 def test_single_columns_have_as_many_significant_components_as_factors(n_factors, noise):
     rng, model = np.random.default_rng(0), xgcca.NGCANO(3, penalty=3e-3, tol=1e-3)

@@ -10,12 +10,22 @@ It is near 1 for a factor of its own, and near or below 0 for a harmonic.
 
 from itertools import combinations_with_replacement
 from math import comb, pi, prod
+from typing import NamedTuple
 
-from xgcca.solvers.core.algebra import inverse_root, join, reciprocal, unit
+from xgcca.solvers.core.algebra import inverse_root, reciprocal, unit
 from xgcca_backends import Array, inner_products, namespace
 
-# In a fit, a variate gives way only if it is plainly a smooth function of others.
-_LEAST_NOVELTY, _MOST_DEGREE = 0.1, 7
+
+class Standard(NamedTuple):
+    """A variate is a harmonic if its novelty is less than this, beside curves of this degree."""
+
+    least_novelty: float
+    degree: int
+
+
+PLAIN, SUSPECT = Standard(0.1, 7), Standard(0.5, 16)
+"""Only a plain harmonic gives way, and only to a variate that is not even suspect."""
+
 # Curves are taken of this many variates at most, and are so few that rows are left for each.
 _MOST_CURVED, _ROWS_PER_TERM = 8, 6
 
@@ -33,7 +43,7 @@ def smooth_functions(variates: Array, roots: Array, n_rows: int, most_degree: in
     angles = pi / 2 * (1 + xp.tanh(0.85 * first))
     waves = [xp.cos(k * angles) for k in range(min(max(room // count, 2), most_degree) + 1)]
     terms = [waves[0][:, :1, :], standard, *waves[1:]]
-    terms += [first[:, h : h + 1, :] * first[:, h:, :] for h in range(count)]
+    terms += [first**3, first**4, *(first[:, h : h + 1, :] * first[:, h:, :] for h in range(count))]
     for degree in range(2, len(waves)):
         if comb(degree + count, count) > room:
             break
@@ -57,20 +67,31 @@ def novelty(outputs: Array, shares: Array, basis: Array) -> Array:
     return 1 - explained * reciprocal(between(outputs))
 
 
-def harmonics_among(outputs: Array, shares: Array, weights: Array, n_rows: int) -> Array:
+def harmonics_among(
+    outputs: Array, shares: Array, weights: Array, n_rows: int, n_factors: int, standard: Standard
+) -> Array:
     """(B, H) booleans: which of the outputs (B, K, H, n) are harmonics of earlier factors.
 
-    `weights` (B, K or 1, 1, n) are those of each module's rows.
+    `weights` (B, K or 1, 1, n) are those of each module's rows. Only the first `n_factors`
+    variates that are no harmonics count as earlier factors.
     """
     xp = namespace(outputs)
     held = shares[:, :, None, None] * weights
     total = xp.sum(held, axis=1)
     variates = xp.sum(held * outputs, axis=1) * reciprocal(total)
     roots, rooted = xp.sqrt(xp.max(weights, axis=1)), outputs * xp.sqrt(weights)
-    flags = [xp.zeros_like(variates[:, :1, 0], dtype=xp.bool)]
+    flags = xp.zeros_like(variates[..., 0], dtype=xp.bool)
     for h in range(1, outputs.shape[2]):
-        basis = smooth_functions(variates[:, :h, :], roots, n_rows, _MOST_DEGREE)
-        flags.append(novelty(rooted[:, :, h : h + 1, :], shares, basis) < _LEAST_NOVELTY)
         # A trace of a factor in a harmonic must not explain that factor away.
-        variates[:, h, :] = xp.where(flags[-1], 0.0, variates[:, h, :])
-    return join(flags, axis=1)
+        earlier = xp.where(flags[:, :h, None], 0.0, variates[:, :h, :])
+        first = xp.argsort(xp.astype(flags[:, :h], xp.int8), axis=1, stable=True)[
+            :, : min(h, n_factors)
+        ]
+        index = xp.broadcast_to(first[..., None], (*first.shape, earlier.shape[2]))
+        basis = smooth_functions(
+            xp.take_along_axis(earlier, index, axis=1), roots, n_rows, standard.degree
+        )
+        flags[:, h] = (
+            novelty(rooted[:, :, h : h + 1, :], shares, basis)[:, 0] < standard.least_novelty
+        )
+    return flags

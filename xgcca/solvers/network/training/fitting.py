@@ -13,7 +13,7 @@ from xgcca.solvers.core.signs import upright
 from xgcca.solvers.network.absent_rows import over_shared_rows
 from xgcca.solvers.network.descent import Progress
 from xgcca.solvers.network.fitted import Module, extract_modules
-from xgcca.solvers.network.harmonics import harmonics_among
+from xgcca.solvers.network.harmonics import SUSPECT, harmonics_among
 from xgcca.solvers.network.loadings import Variates, input_loadings
 from xgcca.solvers.network.objective import Integrated, Objective, finish, outputs, variates
 from xgcca.solvers.network.samples import hold
@@ -134,7 +134,7 @@ def _fit(choice: Choice, n_components: int) -> Fits:
         progress = Progress([histories[m] for m in best], [converged[m] for m in best])
     batch, result = choice.batch, finish(problem, parameters)
     if choice.n_factors is not None:
-        kept = kept_outputs(_harmonics(batch, result), choice.n_factors, n_components)
+        kept = kept_outputs(_harmonics(batch, result, n_components), choice.n_factors, n_components)
         batch, problem = (
             batch.with_outputs(n_components),
             replace(problem, n_components=n_components),
@@ -143,11 +143,13 @@ def _fit(choice: Choice, n_components: int) -> Fits:
     return _conclude(batch, problem, result, progress)
 
 
-def _harmonics(batch: Batch, result: Integrated) -> Array:
+def _harmonics(batch: Batch, result: Integrated, count: int) -> Array:
     sample = batch.on_rows(batch.up_to(FEW_ROWS))
     piece, n_rows = hold(batch.layout, sample.rows).piece, (sample.host_weights > 0).sum(axis=1)
     values, weights = outputs(piece, result.network), piece.weights_by_module()
-    return to_host(harmonics_among(values, batch.layout.shares, weights, int(n_rows.min())))
+    return to_host(
+        harmonics_among(values, batch.layout.shares, weights, int(n_rows.min()), count, SUSPECT)
+    )
 
 
 def _conclude(batch: Batch, problem: Objective, result: Integrated, progress: Progress) -> Fits:

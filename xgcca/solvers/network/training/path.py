@@ -63,8 +63,8 @@ class Tuned:
         )
 
 
-def tune(batch: Batch, holdout: Holdout, evidence: float, wanted: Array | None = None) -> Tuned:
-    """For the `wanted` members, by default all.
+def tune(batch: Batch, holdout: Holdout, evidence: float, least: Array | float = 0.0) -> Tuned:
+    """Networks try no decay below `least`, which may be given for each member.
 
     Linear modules of narrow blocks are well defined without a penalty. They get one only if it
     wins by `evidence` standard errors.
@@ -72,19 +72,21 @@ def tune(batch: Batch, holdout: Holdout, evidence: float, wanted: Array | None =
     fits, blueprints = FoldFits(batch, holdout), batch.architecture.blueprints
     widest = max(blueprint.columns.width for blueprint in blueprints)
     is_narrow = 2 * widest < holdout.n_distinct
-    going = np.ones(len(batch), bool) if wanted is None else wanted
+    least = np.broadcast_to(least, len(batch))
     is_table = batch.architecture.patterns is not None
     if all(blueprint.is_linear for blueprint in blueprints):
         if is_narrow.all() and (is_table or batch.has_parameters):
-            return _descend(fits, (0.0,), going)
+            return _descend(fits, (0.0,), least)
         if batch.has_parameters:
-            return _descend(fits, _RIDGES, going)
+            return _descend(fits, _RIDGES, least)
         return _best_ridge(fits, is_narrow, evidence)
     if is_table:
-        return _descend(fits, _PATTERN_DECAYS, going)
+        return _descend(fits, _PATTERN_DECAYS, least)
     strengths = _DECAYS if is_narrow.all() or widest < 64 else _WIDE_DECAYS
     # A small group shows only under a weak decay, however flat the path is before that.
-    return _prolong(_descend(fits, strengths, going, batch.outlying is not None), going)
+    return _prolong(
+        _descend(fits, strengths, least, batch.outlying is not None), np.isfinite(least)
+    )
 
 
 def _best_ridge(fits: FoldFits, is_narrow: Array, evidence: float) -> Tuned:
@@ -107,16 +109,20 @@ def _best_ridge(fits: FoldFits, is_narrow: Array, evidence: float) -> Tuned:
 
 
 def _descend(
-    fits: FoldFits, strengths: tuple[float, ...], going: Array, is_patient: bool = False
+    fits: FoldFits, strengths: tuple[float, ...], least: Array, is_patient: bool = False
 ) -> Tuned:
     """Train briefly at each strength, from the last, until agreement stops rising.
 
     A later strength must win by a standard error, since a short run overfits less than a full one.
     """
     monitor, start = fits.batch.settings.monitor, fits.batch.start()
-    parameters, network, rising = start, None, going
+    parameters, network = start, None
+    going = rising = np.isfinite(least)
     path: list[Array] = []
     for decay in strengths:
+        going = going & (decay >= least)
+        if path and (not going.any() or monitor.is_late):
+            break
         strength = np.full(len(going), decay)
         network = fits.train(strength, parameters, network, _ITERATIONS * going)
         found = fits.agreement(fits.outputs(network))
@@ -133,8 +139,6 @@ def _descend(
             gain >= -3 * error if is_patient else (gain >= -error) & (is_better | rising)
         )
         rising = is_better | (len(path) == 1)
-        if not going.any() or monitor.is_late:
-            break
         # Units that a stronger decay has switched off or merged would never wake by themselves.
         pairs = zip(network.parameters, start, strict=True)
         parameters = tuple(values + _RENEWAL * first for values, first in pairs)

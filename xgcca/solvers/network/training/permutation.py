@@ -14,15 +14,13 @@ from xgcca.solvers.core.algebra import join, reciprocal
 from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.network.accelerated import accelerate
 from xgcca.solvers.network.descent import Stop
-from xgcca.solvers.network.harmonics import novelty, smooth_functions
+from xgcca.solvers.network.harmonics import SUSPECT, novelty, smooth_functions
 from xgcca.solvers.network.objective import Objective, hidden_penalty, outputs, solve_heads
 from xgcca.solvers.network.samples import Held, Piece, hold
 from xgcca.solvers.network.training.batches import Batch
 from xgcca_backends import Array
 
 _ITERATIONS = 20
-# A discovery must be mostly new, even beside rough functions of the earlier variates.
-_LEAST_NOVELTY, _MOST_DEGREE = 0.5, 16
 
 
 def permuted_eigenvalues(
@@ -39,7 +37,7 @@ def permuted_eigenvalues(
     variates, steps = xp.astype(variates, xp.float64), [partial(_eigenvalue, batch, piece, 1, None)]
     n_units = sum(blueprint.sizes[-1] for blueprint in batch.architecture.blueprints)
     for h in range(1, variates.shape[0]):
-        basis = smooth_functions(variates[None, :h, :], roots, batch.rows.n_rows, _MOST_DEGREE)
+        basis = smooth_functions(variates[None, :h, :], roots, batch.rows.n_rows, SUSPECT.degree)
         count = min(4 * h + 6 if any(is_single) else 2, n_units)
         deflated = _deflated(piece, variates[:h, :], deflates)
         steps.append(partial(_eigenvalue, batch, deflated, count, basis))
@@ -86,6 +84,6 @@ def _eigenvalue(
         return 1 - network.loss
     rooted = outputs(piece, network) * xp.sqrt(piece.weights_by_module())
     eigenvalues = reciprocal(xp.linalg.diagonal(network.mixing))
-    is_new = novelty(rooted, layout.shares, basis) >= _LEAST_NOVELTY
+    is_new = novelty(rooted, layout.shares, basis) >= SUSPECT.least_novelty
     largest = xp.max(xp.where(is_new, eigenvalues, 0.0), axis=1)
     return largest - hidden_penalty(problem, network.parameters)

@@ -13,7 +13,7 @@ import numpy as np
 from xgcca.solvers.core.agreement import agreement
 from xgcca.solvers.core.algebra import reciprocal
 from xgcca.solvers.core.batch import take_members
-from xgcca.solvers.network.harmonics import harmonics_among
+from xgcca.solvers.network.harmonics import PLAIN, SUSPECT, Standard, harmonics_among
 from xgcca.solvers.network.samples import Piece
 from xgcca.solvers.network.training.batches import Batch, Parameters, rows_in_play
 from xgcca.solvers.network.training.holdout import Holdout
@@ -98,9 +98,11 @@ def _contest(
     options: list[tuple[Batch, Tuned, Array | None]] = [(batch, networks, None)]
     spare = min(2 * count + 4, sum(own.sizes[-1] for own in batch.architecture.blueprints))
     if networks.budget is not None and 1 < count <= _MOST_FACTORS and not is_linear.all():
-        harmonics = _harmonics(networks, holdout)[:: len(holdout.folds)]
+        harmonics = _harmonics(networks, holdout, count, PLAIN)[:: len(holdout.folds)]
         if (wanted := harmonics.any(axis=1) & ~is_linear).any() and spare > count:
-            wider = tune(batch.with_outputs(spare), holdout, _EVIDENCE, wanted)
+            # Further harmonics would draw the spare outputs to ever weaker decays.
+            least = np.where(wanted, networks.strength, np.inf)
+            wider = tune(batch.with_outputs(spare), holdout, _EVIDENCE, least)
             wider, n_factors = _without_harmonics(wider, holdout, count)
             is_wider = wanted & (n_factors > (~harmonics).sum(axis=1))
             is_linear |= is_wider & loses(wider)
@@ -172,17 +174,19 @@ def _all_rows(tuned: Tuned) -> Piece:
     return replace(fits.piece, weights=backend.asarray(fits.by_fold(fits.folds.weights), "float64"))
 
 
-def _harmonics(tuned: Tuned, holdout: Holdout) -> Array:
+def _harmonics(tuned: Tuned, holdout: Holdout, count: int, standard: Standard) -> Array:
     """(B·F, outputs) booleans."""
     values, weights = tuned.fits.outputs(tuned.network), _all_rows(tuned).weights_by_module()
     shares = tuned.fits.batch.layout.shares
-    return to_host(harmonics_among(values, shares, weights, int(holdout.n_distinct.min())))
+    return to_host(
+        harmonics_among(values, shares, weights, int(holdout.n_distinct.min()), count, standard)
+    )
 
 
 def _without_harmonics(tuned: Tuned, holdout: Holdout, count: int) -> tuple[Tuned, Array]:
     """The agreement of the best `count` outputs, and how many of them are real factors, (B,)."""
     fits, folds, backend = tuned.fits, holdout.folds, tuned.fits.batch.layout.backend
-    values, harmonics = fits.outputs(tuned.network), _harmonics(tuned, holdout)
+    values, harmonics = fits.outputs(tuned.network), _harmonics(tuned, holdout, count, SUSPECT)
     each = agreement(fits.correlations(values)[:, :, None, ...], None, fits.links[:, None, ...])
     n_held_out = folds.n_individuals[:, None] * folds.held_out[:, 0].sum(axis=1, keepdims=True)
     n_held_out = n_held_out / folds.weights.sum(axis=1, keepdims=True)

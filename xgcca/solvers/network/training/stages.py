@@ -1,6 +1,7 @@
 """Running an algorithm on a batch, through ever larger samples of its rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,8 +28,8 @@ def train(
 ) -> tuple[Objective, Network | None, Progress]:
     """The problem on all rows, the last network if there is anything to train, and the progress.
 
-    A member that spends its budget, of iterations in each stage, counts as converged. Stages of no
-    more rows than the start has already seen are left out.
+    A member that spends its budget, of iterations in each stage, counts as converged. It trains as
+    it did on the folds that set the budget. Stages of no more rows than it has seen are left out.
     """
     settings, count = batch.settings, len(batch)
     if not batch.has_parameters:
@@ -45,7 +46,7 @@ def train(
     for rows in [*_stages(batch, rows_seen), None]:
         n_rows = batch.rows.n_rows if rows is None else len(rows.positions)
         settings.monitor.announce(f"training on {n_rows:,} rows")
-        problem = batch.on_rows(rows).problem(probe)
+        problem = replace(batch.on_rows(rows).problem(probe), is_brief=budgets is not None)
         stall = 0.0 if rows is None else _FIRST_STALL * (_SIZES[0] / n_rows) ** 2
         stop = Stop(np.minimum(left, wanted).tolist(), max(stall, settings.tol), settings.monitor)
         search, progress = accelerate(problem, state, stop)

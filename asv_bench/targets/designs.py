@@ -41,7 +41,8 @@ def adjusted(seed, scale):
 
 def adjusted_single_cell(seed, scale):
     sizes = scaled(50_000, scale, least=1000), scaled(20_000, scale, least=400)
-    blocks = list(workloads.single_cell(*sizes, seed=seed))
+    genes, proteins = workloads.single_cell(*sizes, seed=seed)
+    blocks = [genes[:, np.unique(genes.indices)], proteins]
     return beside_plain("single-cell", xgcca.RGCCA(10), blocks, seed, repeats=1)
 
 

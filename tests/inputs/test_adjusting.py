@@ -72,6 +72,7 @@ def in_place(monkeypatch):
     monkeypatch.setattr(preprocessing, "_SMALL", 0)
     monkeypatch.setattr(preprocessing, "_MODERATE", 0)
     monkeypatch.setattr(preprocessing, "_WITH_GAPS", 0)
+    monkeypatch.setattr(regression, "_FEW_LABELS", 4)
     monkeypatch.setattr(regression, "_TABLE_CELLS", 600)
 
 
@@ -82,7 +83,7 @@ def test_fits_equal_those_on_residuals(shape, removed, copied, request):
     if not copied:
         request.getfixturevalue("in_place")
     n, widths = SHAPES[shape]
-    blocks, *sides = study(n, widths, n_labels=n // 4)
+    blocks, *sides = study(n, widths, n_labels=min(n // 4, 40))
     sides, weights = chosen(removed, *sides), np.random.default_rng(1).uniform(0.5, 2, n)
     left = [residuals(block, *sides, weights) for block in blocks]
     for model in (

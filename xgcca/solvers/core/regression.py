@@ -17,6 +17,7 @@ from xgcca_backends import HOST, Array, Source, backend_of, group_sums, namespac
 
 # Cells in the table of one batch of labels.
 _TABLE_CELLS = 1 << 22
+_FEW_LABELS = 16
 # A residual variance this far below the total is the rounding error of their difference.
 EXPLAINED = 1e-11
 
@@ -47,11 +48,19 @@ def regress(rows: WeightedRows, block: int, gaps: bool) -> tuple[Moments, Regres
         return moments_of(dtype=rows.dtype), None
     xp, nuisance, counts = backend.xp, Nuisance.of(rows, block), rows.counts_in(block)
     members, n_covariates, n_rows = nuisance.basis.shape
-    against = nuisance.basis * xp.sqrt(counts)[:, None, :]
-    moments = moments_of(against=xp.reshape(against, (-1, n_rows)) if n_covariates else None)
-    shape = (members, n_covariates, moments.origin.shape[0])
-    products = xp.reshape(moments.products, shape) if n_covariates else backend.zeros(shape)
+    # A few labels join the covariates in one pass, which beats a second pass for their sums.
+    n_joined = rows.n_labels if 1 < rows.n_labels <= _FEW_LABELS and not gaps else 0
+    against = (nuisance.full_basis() if n_joined else nuisance.basis) * xp.sqrt(counts)[:, None, :]
+    moments = moments_of(against=xp.reshape(against, (-1, n_rows)) if against.shape[1] else None)
+    shape = (members, against.shape[1], moments.origin.shape[0])
+    products = xp.reshape(moments.products, shape) if against.shape[1] else backend.zeros(shape)
     squares, offset = moments.deviation**2 * moments.count, moments.offset
+    if n_joined:
+        roots = xp.sum(against[:, :n_joined, :], axis=2, keepdims=True)
+        squares = squares - _between(products[:, :n_joined, :] * roots, roots * roots, offset)
+        products = (
+            products[:, n_joined:, :] if n_covariates else backend.zeros((members, 0, shape[2]))
+        )
 
     coefficients = products
     if gaps and n_covariates:
@@ -66,7 +75,7 @@ def regress(rows: WeightedRows, block: int, gaps: bool) -> tuple[Moments, Regres
         coefficients = xp.linalg.solve(normal, products.mT[..., None])[..., 0].mT
         if rows.within is None:
             offset = offset - xp.sum(means[:, :, 0, :] * coefficients, axis=1)
-    elif rows.within is not None:
+    elif rows.n_labels > 1 and not n_joined:
         for sums, seen in label_tables(rows, block, moments.origin, counts[:, None, :], gaps):
             squares = squares - _between(sums[:, 0, ...], seen[:, 0, ...], offset)
     variance = (squares - xp.sum(products * coefficients, axis=1)) * reciprocal(moments.count)

@@ -68,13 +68,12 @@ def defer_over_rows(
     sources: Sequence[Source],
     backend: Backend,
     *,
-    row_bytes: int | None = None,
     keep_sparse: bool = False,
 ) -> Results:
     """`map_over_rows` as lazy Dask arrays. At least one source is a Dask array."""
     from xgcca_backends import cluster
 
-    task = RowPass(function, backend, row_bytes, keep_sparse=keep_sparse)
+    task = RowPass(function, backend, keep_sparse=keep_sparse)
     return tuple(cluster.stacked(task.stacked, sources, backend))
 
 

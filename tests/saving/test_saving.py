@@ -21,7 +21,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 import xgcca
-from xgcca.saving.values import Decoder, Encoder
+from xgcca.saving.values import FileDecoder, FileEncoder
 from xgcca_backends import to_host
 
 BLOCKS = list(xgcca.datasets.make_linear(12, (3, 3)).blocks.values())
@@ -123,9 +123,9 @@ def test_settings_of_every_kind_survive():
     frame = pd.DataFrame(np.eye(2), ["a", "b"], ["b", "a"])
     generators = [np.random.default_rng(1), np.random.RandomState(2)]
     settings = [frame, frame["a"], sparse.eye_array(3), np.float32, {1: (np.int8(2),)}, *generators]
-    encoder = Encoder()
+    encoder = FileEncoder()
     text = json.dumps(encoder.encode(settings, "settings"), allow_nan=False)
-    loaded = Decoder(encoder.arrays.__getitem__, None).decode(json.loads(text))
+    loaded = FileDecoder(encoder.arrays.__getitem__, None).decode(json.loads(text))
     pd.testing.assert_frame_equal(loaded[0], frame)
     assert loaded[1].to_dict() == {"a": 0, "b": 1}
     assert_array_equal(loaded[2].toarray(), np.eye(3))

@@ -1,7 +1,6 @@
 """Columns of numbers or of categories against scores, each over the rows where it is observed."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ from xgcca.inputs.alignment import in_levels_of
 from xgcca.inputs.block import Block
 from xgcca.inputs.messages import some
 from xgcca.inputs.reading import read_block
-from xgcca.inputs.sources import select_rows
-from xgcca_backends import HOST, Array, Source, map_over_rows, take_rows
+from xgcca.inputs.sources import columns_of, select_rows
+from xgcca_backends import Array, Source
 
 # Whole numbers with more distinct values than this are amounts, not groups.
 _MOST_NUMBERED_GROUPS = 10
@@ -77,17 +76,6 @@ def grouping(vector: Any, rows: ScoredRows, name: str, *, amounts: bool = True) 
         order.sort(key=lambda group: str(groups[group]))
     places = np.append(np.argsort(order), np.nan)[np.searchsorted(found, numbers)]
     return Grouping(places, [groups[group] for group in order], heading)
-
-
-def columns_of(source: Source, positions: list[int]) -> Array:
-    """(n, k) on the host."""
-    if source.shape[1] == len(positions):
-        return take_rows(source, slice(0, source.shape[0]), HOST)
-    return map_over_rows(partial(_take, positions), [source], HOST)[0]
-
-
-def _take(positions: list[int], chunk: Array) -> tuple[Array]:
-    return (chunk[:, positions],)
 
 
 class CategoryMeans(NamedTuple):

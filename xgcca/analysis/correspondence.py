@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from xgcca.analysis.association import category_means, columns_of
+from xgcca.analysis.association import category_means
 from xgcca.analysis.results import ratio
 from xgcca.analysis.scores import ScoredRows
 from xgcca.core.protocol import Model
 from xgcca.core.tables import objects, table_of
 from xgcca.inputs.messages import column_label
+from xgcca.inputs.sources import columns_of
 
 
 def categories(

@@ -22,10 +22,11 @@ from xgcca.analysis.results import ratio
 from xgcca.analysis.scores import ScoredRows
 from xgcca.core.checks import number_within, whole_number
 from xgcca.core.protocol import Model
-from xgcca.core.tables import mode_labels, objects, table_of
+from xgcca.core.tables import objects, table_of
 from xgcca.inputs import BlockSchema, describe, labelling
 from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.dataset import Origin
+from xgcca.inputs.labelling import mode_labels
 from xgcca.solvers.core.signs import upright
 from xgcca_backends import HOST, Array, require_memory
 

@@ -6,12 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from xgcca.analysis.results import attribute, chosen_blocks, each_block, ratio, unlabelled
+from xgcca.analysis.results import attribute, chosen_blocks, each_block, unlabelled
+from xgcca.core.completion import standardised
 from xgcca.core.protocol import Model
 from xgcca.inputs import Dataset, labelling
 from xgcca.inputs.dataset import Origin
 from xgcca.inputs.settings import block_names
 from xgcca.solvers.core.agreement import block_correlations
+from xgcca.solvers.core.signs import agreeing
 from xgcca_backends import Array, to_host
 
 
@@ -152,8 +154,7 @@ class ScoredRows:
     @cached_property
     def signs(self) -> Array:
         """(H, predictor blocks): −1 for a block whose scores oppose those of most others."""
-        leading = np.linalg.eigh(self.correlations(chosen_blocks(self.model)))[1][..., -1]
-        signs = np.where(leading < 0, -1.0, 1.0)
+        signs = agreeing(self.correlations(chosen_blocks(self.model)))[..., 0]
         return signs * np.sign(signs.sum(axis=1) + signs[:, 0] / 2)[:, None]
 
     def correlations(self, blocks: list[int]) -> Array:
@@ -189,16 +190,6 @@ class ScoredRows:
             return self.origin.index
         dropped = [] if self.origin.dropped is None else self.origin.dropped
         return np.delete(np.arange(len(self.weights) + len(dropped)), dropped)
-
-
-def standardised(values: Array, reference: Array, weights: Array) -> Array:
-    """Columns less the mean of the reference's, over their deviation. NaN cells do not count."""
-    observed = ~np.isnan(reference)
-    centred, totals = np.where(observed, reference, 0.0), weights @ observed
-    centred -= (mean := ratio(weights @ centred, totals))
-    centred *= observed
-    deviation = np.sqrt(ratio(weights @ np.square(centred, out=centred), totals))
-    return (values - mean) * ratio(np.array(1.0), deviation)
 
 
 def _doubles(result: Any) -> Array:

@@ -7,8 +7,9 @@ import numpy as np
 from xgcca.analysis.association import Grouping, grouping
 from xgcca.analysis.preprocessed import Preprocessed
 from xgcca.analysis.results import Variables, largest, ratio
-from xgcca.analysis.scores import ScoredRows, standardised
+from xgcca.analysis.scores import ScoredRows
 from xgcca.core.checks import whole_number
+from xgcca.core.completion import standardised
 from xgcca.core.protocol import Model
 from xgcca.core.tables import matrix_of, objects, table_of
 from xgcca_backends import Array

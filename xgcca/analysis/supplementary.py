@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from xgcca.analysis.association import category_means, columns_of, matched
+from xgcca.analysis.association import category_means, matched
 from xgcca.analysis.results import chosen_blocks, ratio
 from xgcca.analysis.scores import ScoredRows
 from xgcca.core.protocol import Model
-from xgcca.core.tables import mode_labels, objects, table_of
+from xgcca.core.tables import objects, table_of
 from xgcca.inputs import BlockSchema
 from xgcca.inputs.categories import encode, learn_categories
+from xgcca.inputs.labelling import mode_labels
 from xgcca.inputs.messages import place
 from xgcca.inputs.reading import read_block
-from xgcca.inputs.sources import observed_means
+from xgcca.inputs.sources import columns_of, observed_means
 from xgcca_backends import HOST, Array, Source, sum_over_rows
 
 

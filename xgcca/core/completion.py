@@ -36,7 +36,7 @@ class Reconstruction(NamedTuple):
     @classmethod
     def of(cls, standardiser: Standardiser, latent: Array, loadings: Array, weights: Array) -> Self:
         """`loadings` (..., H) are the correlations of the columns with `latent`."""
-        latent = _standard(latent, weights)
+        latent = standardised(latent, latent, weights)
         values, vectors = np.linalg.eigh(_covariance(latent, latent, weights))
         whitener = vectors / np.sqrt(np.where(values > 1e-8, values, np.inf))
         flat = loadings.reshape(-1, latent.shape[1])
@@ -69,8 +69,8 @@ def complete(
     """
     given = [j for j, own in enumerate(scores) if own is not None]
     known = np.hstack([trained[j] for j in given])
-    new = _standard(np.hstack([to_host(scores[j]) for j in given]), weights, known)
-    known = _standard(known, weights)
+    new = standardised(np.hstack([to_host(scores[j]) for j in given]), known, weights)
+    known = standardised(known, known, weights)
     values, vectors = np.linalg.eigh(_covariance(known, known, weights))
     # Covariances from different rows need not be positive definite.
     covariance = vectors * np.maximum(values, 0.0) @ vectors.T
@@ -96,15 +96,6 @@ def _dense(data: Dataset, block: int, schema: BlockSchema) -> Array:
     if source is None:
         return np.full(shape, np.nan)
     return np.array(take_rows(source, slice(0, shape[0]), HOST).reshape(shape), np.float64)
-
-
-def _standard(values: Array, weights: Array, like: Array | None = None) -> Array:
-    """Columns with mean 0 and variance 1 under `weights`, or scaled as those of `like` would be."""
-    like = (values if like is None else like).astype(np.float64)
-    totals = np.maximum(weights @ ~np.isnan(like), 1e-300)
-    mean = weights @ np.nan_to_num(like) / totals
-    deviation = np.sqrt(weights @ np.nan_to_num(like - mean) ** 2 / totals)
-    return (values - mean) / np.where(deviation > 0, deviation, np.inf)
 
 
 def _covariance(left: Array, right: Array, weights: Array) -> Array:
@@ -145,3 +136,16 @@ def _fill(
         means = -unscaled(np.zeros((len(part), len(own.origin))), aligned)[0]
         means += latent[start : start + step] @ slopes
         cells[part] = filled(cells[part], schema, imputer, means)
+
+
+def standardised(values: Array, reference: Array, weights: Array) -> Array:
+    """Columns less the mean of the reference's, over their deviation. NaN cells do not count."""
+    observed = ~np.isnan(reference)
+    centred, totals = (
+        np.where(observed, reference, np.float64(0)),
+        np.maximum(weights @ observed, 1e-300),
+    )
+    centred -= (mean := weights @ centred / totals)
+    centred *= observed
+    deviation = np.sqrt(weights @ np.square(centred, out=centred) / totals)
+    return (values - mean) / np.where(deviation > 0, deviation, np.inf)

@@ -1,5 +1,11 @@
 """Which pairs of blocks are linked, where the user gives no design."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from xgcca_backends import Array
+
 
 def link_matrix(count: int, hub: int | None, itself: bool = False) -> tuple[tuple[float, ...], ...]:
     """(count, count): every pair, or only those with the `hub`, a response or a superblock."""
@@ -7,3 +13,8 @@ def link_matrix(count: int, hub: int | None, itself: bool = False) -> tuple[tupl
         tuple(float((j != k or itself) and hub in (None, j, k)) for k in range(count))
         for j in range(count)
     )
+
+
+def pair_weights(shares: Sequence[float]) -> Array:
+    """A pair of blocks counts by the product of their weights."""
+    return np.outer(shares, shares) * (1 - np.eye(len(shares))) / np.mean(shares) ** 2

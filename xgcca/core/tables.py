@@ -11,16 +11,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from xgcca.core.checks import one_of
-from xgcca.inputs import BlockSchema, Schema
+from xgcca.inputs import Schema
 from xgcca.inputs.categories import indicator_schema
+from xgcca.inputs.labelling import mode_labels
 from xgcca_backends import Array
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
-
-
-def mode_labels(block: BlockSchema) -> list[Sequence[Any]]:
-    coordinates = block.coordinates or (None,) * len(block.shape)
-    return [labels or range(size) for labels, size in zip(coordinates, block.shape, strict=True)]
 
 
 def variable_labels(schema: Schema, block: int, count: int) -> list[Any]:
@@ -31,8 +27,8 @@ def variable_labels(schema: Schema, block: int, count: int) -> list[Any]:
             for j, own in enumerate(map(indicator_schema, schema.blocks))
             for label in variable_labels(schema, j, prod(own.shape))
         ]
-    own = schema.blocks[block]
-    modes = mode_labels(own if prod(own.shape) == count else indicator_schema(own))
+    expanded = indicator_schema(own := schema.blocks[block])
+    modes = mode_labels(expanded if prod(expanded.shape) == count else own)
     return list(modes[0] if len(modes) == 1 else product(*modes))
 
 

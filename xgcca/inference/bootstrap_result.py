@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from xgcca.core.protocol import Model
-from xgcca.core.tables import mode_labels, objects, table_of, variable_labels
+from xgcca.core.tables import objects, table_of, variable_labels
 from xgcca.inference.intervals import Estimate, columns_of, mapped
+from xgcca.inputs.labelling import mode_labels
 from xgcca.inputs.settings import block_names
 from xgcca_backends import Array
 

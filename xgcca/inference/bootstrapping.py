@@ -19,6 +19,7 @@ from xgcca.inference.intervals import (
     fisher,
     linked_agreements,
     mapped,
+    power_sums,
     shared_pvalues,
     summarise,
     summarise_correlations,
@@ -221,9 +222,9 @@ class _Observed:
         }
         tally, sums = DrawResults(dict(each), {"turned": are_turned(mixtures).sum(axis=0)}), {}
         for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
-            sums[key] = _sums(values - self.values[key])
+            sums[key] = power_sums(values - self.values[key])
             if key[0] == "loadings":
-                sums["fisher", key[1]] = _sums(fisher(values) - fisher(self.values[key]))
+                sums["fisher", key[1]] = power_sums(fisher(values) - fisher(self.values[key]))
             if self.keep_draws:
                 tally.each[key] = to_host(values)
         tally.sums.update({key: to_host(values) for key, values in sums.items()})
@@ -302,11 +303,6 @@ def _observe(
 def _nonnegative(modes: list[dict[int, bool]]) -> set[tuple[str, int]]:
     factors = {(f"factors_{m + 1}", j) for j, own in enumerate(modes) for m in own if own[m]}
     return factors | {("weights", j) for j, own in enumerate(modes) if all(own.values())}
-
-
-def _sums(deviations: Array) -> Array:
-    xp = namespace(deviations)
-    return xp.stack([xp.sum(deviations, axis=0), xp.sum(deviations * deviations, axis=0)])
 
 
 def _matched_correlations(correlations: Array, matches: list[Array]) -> Array:

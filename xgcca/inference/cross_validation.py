@@ -16,7 +16,7 @@ from xgcca.core.protocol import Model
 from xgcca.inference.batches import DrawResults, Schedule, split
 from xgcca.inference.folds import Split
 from xgcca.inference.grids import Family, configured
-from xgcca.inference.judges import FoldFits, Judge
+from xgcca.inference.judges import FoldScores, Judge
 from xgcca_backends import Array, to_host
 
 # Up to so many cells, a fit's time goes into its steps and not into passes over the data.
@@ -82,7 +82,7 @@ def cross_validate(
             family, scores = _within_rank(batch, refit)
             for fold, own in enumerate(splits):
                 parts = [block[:, _index(places[fold])] for block in scores]
-                fits = FoldFits(Model(family.fits[0]), own, inner[fold], parts)
+                fits = FoldScores(Model(family.fits[0]), own, inner[fold], parts)
                 for candidate, result in _judged(family, fits, judge):
                     results[fold, candidate] = result
         return DrawResults({"results": results}, {})
@@ -120,7 +120,7 @@ def _scores(
     return [block.reshape(len(fits), len(weights), *block.shape[1:]).mT for block in blocks]
 
 
-def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int, Any]]:
+def _judged(family: Family, fits: FoldScores, judge: Judge) -> Iterator[tuple[int, Any]]:
     """Candidates that take the same number of components are judged together."""
     ranks, by_count = _ranks(fits), dict[int | None, list[tuple[int, int]]]()
     for member, served in enumerate(family.served):
@@ -140,7 +140,7 @@ def _judged(family: Family, fits: FoldFits, judge: Judge) -> Iterator[tuple[int,
             yield from zip(candidates, judge(own, candidates), strict=True)
 
 
-def _gaps_filled(fits: FoldFits, models: list[Any], count: int | None) -> FoldFits:
+def _gaps_filled(fits: FoldScores, models: list[Any], count: int | None) -> FoldScores:
     """With scores from whole fits of `count` components, since a batch cannot fill gaps."""
     part, scores = fits.split, [block.copy() for block in fits.scores]
     assert part.with_gaps is not None
@@ -162,7 +162,7 @@ def _index(positions: list[int]) -> list[int] | slice:
     return slice(run.start, run.stop) if positions == list(run) else positions
 
 
-def _ranks(fits: FoldFits) -> Array:
+def _ranks(fits: FoldScores) -> Array:
     """(C,): how many components come before the first that is only rounding error."""
     dtype, rows = fits.split.training.dtype, np.flatnonzero(fits.split.folds.training[0])
     rows = rows[:: -(-len(rows) // _SAMPLED_ROWS)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from xgcca.inference.exchanges import codes, exchange_rules
 from xgcca.inputs import Dataset
-from xgcca.prediction.outcome import class_codes, row_weights
+from xgcca.prediction.outcome import class_codes
 from xgcca_backends import Array
 
 
@@ -25,7 +25,7 @@ class Resampler:
 
     @classmethod
     def of(cls, data: Dataset, seed: int, stratify: bool) -> Self:
-        weights = row_weights(data)
+        weights = data.host_weights
         counted = weights > 0
         labels, outer = _units_and_strata(data)
         _, examples, units = np.unique(labels[counted], return_index=True, return_inverse=True)

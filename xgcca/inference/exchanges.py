@@ -15,6 +15,7 @@ from scipy.special import gammaln
 from xgcca.core.checks import one_of
 from xgcca.inputs import Dataset
 from xgcca.prediction.outcome import response_values
+from xgcca.solvers.core.folds import nested_levels
 from xgcca_backends import Array
 
 RULES = ("auto", "whole", "within", "shift")
@@ -26,9 +27,7 @@ _LEAST_VARYING_GROUPS = 5
 
 def codes(*columns: Array) -> Array:
     """0, 1, … for each distinct combination of the columns' codes."""
-    result = np.zeros(len(columns[0]), np.intp)
-    for column in columns:
-        result = np.unique(result * (column.max() + 1) + column, return_inverse=True)[1]
+    *_, result = nested_levels(np.array(columns).T)
     return result
 
 
@@ -107,7 +106,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Tree:
+class ExchangeTree:
     levels: tuple[Level, ...]
     """Outermost first, and the rows last."""
     places: Array

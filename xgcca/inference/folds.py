@@ -16,13 +16,7 @@ from xgcca.inputs.alignment import LabelledRows, align
 from xgcca.inputs.blocks import given
 from xgcca.inputs.gaps import repair_new_rows, with_partial_rows
 from xgcca.inputs.new_rows import read_new
-from xgcca.prediction.outcome import (
-    class_codes,
-    is_predictor,
-    model_of,
-    response_values,
-    row_weights,
-)
+from xgcca.prediction.outcome import class_codes, is_predictor, model_of, response_values
 from xgcca.solvers.core.folds import Folds, held_together, nested_levels, units_by_outcome
 from xgcca_backends import Array, keep_on_device, to_host
 
@@ -76,7 +70,7 @@ class Split:
         positions = np.arange(testing.n_rows)
         units = positions if testing.groups is None else testing.groups
         listed = ([positions[side] for side in sides] for sides in splits)
-        folds = Folds.listed(listed, units, row_weights(testing))
+        folds = Folds.listed(listed, units, testing.host_weights)
         folds = replace(folds, trained=folds.trained * complete)
         _check(folds, class_codes(testing) if is_classifier(estimator) else None)
         splits_labels = (within := testing.within) is not None and any(
@@ -129,7 +123,7 @@ def _every_row(estimator: Any, data: Dataset, arguments: tuple[Any, Any, Any, An
 
 def _splits(cv: Any, n_repeats: int, seed: int, data: Dataset, y: Any) -> Iterator[Any]:
     """Each fold's training rows and test rows."""
-    rows, weights = np.zeros((data.n_rows, 0)), row_weights(data)
+    rows, weights = np.zeros((data.n_rows, 0)), data.host_weights
     if not isinstance(cv, Integral):
         if n_repeats > 1:
             raise ValueError(
@@ -169,7 +163,7 @@ def _balanced(
     data: Dataset, groups: Array | None, n_folds: int, rng: np.random.RandomState
 ) -> Folds:
     """Of every `n_folds` groups or rows with like responses, each fold tests one at random."""
-    weights, response = row_weights(data), data.schema.response
+    weights, response = data.host_weights, data.schema.response
     outcome = 0 * weights if response is None else response_values(data, response)[:, 0]
     shuffled = rng.permutation(data.n_rows)[slice(None) if groups is None else groups]
     runs, places = np.divmod(units_by_outcome(outcome, weights, shuffled), n_folds)

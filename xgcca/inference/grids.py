@@ -18,7 +18,7 @@ from xgcca.inputs import Dataset
 from xgcca.inputs.settings import block_names
 from xgcca.prediction.outcome import is_predictor, model_of
 
-_READING = ("adjust", "backend", "dtype", "levels", "missing", "response")
+_READING = ("adjust", "backend", "dtype", "levels", "min_frequency", "missing", "response")
 _MOST_CANDIDATES = 100_000
 
 

@@ -163,7 +163,7 @@ def summarise_correlations(
     sign = np.where(estimate < 0, -1.0, 1.0)
     centre = fisher(sign * estimate)
     deviations = np.nan_to_num(fisher(sign * inside) - centre)
-    bias, error = sampling.moments(_sums(deviations))
+    bias, error = sampling.moments(power_sums(deviations))
     bias = np.clip(bias, -error, error)
     reach = sampling.reach * np.hypot(bias, error)
     below = np.nanmedian(np.where(np.isnan(outside).all(axis=0), 0, fisher(sign * outside)), axis=0)
@@ -173,7 +173,7 @@ def summarise_correlations(
     doubtful = np.sum(held_out <= 0, axis=0) > (1 - sampling.level) * np.sum(~np.isnan(held_out), 0)
     lower = np.where(doubtful, np.minimum(below - reach, lower).clip(None, 0), lower)
     ends = sign * np.tanh([lower, np.maximum(centre - bias + reach, centre)])
-    shift, spread = sampling.moments(_sums(np.nan_to_num(inside - estimate)))
+    shift, spread = sampling.moments(power_sums(np.nan_to_num(inside - estimate)))
     pairs = np.triu(~np.isnan(estimate), 1)
     corrected = np.zeros_like(pvalues)
     corrected[pairs] = false_discovery_control(pvalues[pairs])
@@ -189,5 +189,6 @@ def summarise_correlations(
     return mapped(lambda values: np.where(np.isnan(estimate), np.nan, values), result)
 
 
-def _sums(deviations: Array) -> Array:
-    return np.stack([deviations.sum(axis=0), np.square(deviations).sum(axis=0)])
+def power_sums(deviations: Array) -> Array:
+    xp = namespace(deviations)
+    return xp.stack([xp.sum(deviations, axis=0), xp.sum(deviations * deviations, axis=0)])

@@ -21,7 +21,7 @@ from xgcca.solvers.core.folds import Folds, covering_sets
 from xgcca_backends import Array, to_host
 
 
-class FoldFits(NamedTuple):
+class FoldScores(NamedTuple):
     """C fits on one fold, and the scores that they give to all the rows."""
 
     model: Model
@@ -37,7 +37,7 @@ class Judge(Protocol):
     def inner_folds(self, split: Split) -> Folds:
         """The further fits that one fold needs."""
 
-    def __call__(self, fits: FoldFits, candidates: Sequence[int]) -> Sequence[Any]:
+    def __call__(self, fits: FoldScores, candidates: Sequence[int]) -> Sequence[Any]:
         """A result for each of the C fits, which stand for these candidates."""
 
 
@@ -50,7 +50,7 @@ class AgreementJudge:
     def inner_folds(self, split: Split) -> Folds:
         return split.folds[:0]
 
-    def __call__(self, fits: FoldFits, candidates: Sequence[int]) -> Sequence[Any]:
+    def __call__(self, fits: FoldScores, candidates: Sequence[int]) -> Sequence[Any]:
         folds, data = fits.split.folds, fits.split.testing
         links = fits.model.links(fits.split.training)
         train, test = (
@@ -80,7 +80,7 @@ class VarianceJudge:
     def inner_folds(self, split: Split) -> Folds:
         return split.folds[:0]
 
-    def __call__(self, fits: FoldFits, candidates: Sequence[int]) -> Sequence[Any]:
+    def __call__(self, fits: FoldScores, candidates: Sequence[int]) -> Sequence[Any]:
         weights = fits.split.folds.held_out[0]
         return list(np.average((fits.scores[0][:, 0] ** 2).sum(axis=2), axis=1, weights=weights))
 
@@ -113,7 +113,7 @@ class PredictionJudge:
         data = split.training
         return inner_folds(self.cross_fit, data, self._outcome(data), split.folds.training[0])
 
-    def __call__(self, fits: FoldFits, candidates: Sequence[int]) -> Sequence[Any]:
+    def __call__(self, fits: FoldScores, candidates: Sequence[int]) -> Sequence[Any]:
         data, folds, inner = fits.split.testing, fits.split.folds, fits.inner
         train, test, outcome = folds.training[0], folds.held_out[0], self._outcome(data)
         rows = np.flatnonzero(test * ~np.isnan(self.truth.values).all(axis=1))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from xgcca.solvers.core.algebra import unit
 from xgcca_backends import Array, backend_of, namespace, to_host
 
 
@@ -18,13 +19,7 @@ def unit_scores(scores: Array, weights: Array) -> Array:
     values = xp.where(weights > 0, xp.astype(scores.mT, xp.float64), 0.0)
     peak = xp.max(xp.abs(values), axis=-1, keepdims=True)
     values = values / xp.where(peak > 0, peak, 1.0)
-    return _unit((values - (values @ weights)[..., None] / xp.sum(weights)) * weights**0.5)
-
-
-def _unit(vectors: Array) -> Array:
-    xp = namespace(vectors)
-    lengths = xp.sum(vectors * vectors, axis=-1, keepdims=True) ** 0.5
-    return vectors / xp.where(lengths > 0, lengths, 1.0)
+    return unit((values - (values @ weights)[..., None] / xp.sum(weights)) * weights**0.5)
 
 
 def match_components(
@@ -67,7 +62,7 @@ def match_factors(observed: Sequence[Array], drawn: Sequence[Array]) -> list[Arr
     backend = backend_of(observed[0])
     xp = backend.xp
     cosines = to_host(
-        xp.stack([_unit(own) @ _unit(draws).mT for own, draws in zip(observed, drawn, strict=True)])
+        xp.stack([unit(own) @ unit(draws).mT for own, draws in zip(observed, drawn, strict=True)])
     )
     order = _assigned(np.abs(cosines.prod(axis=0)))
     matches = backend.asarray(np.where(cosines < 0, -order, order))

@@ -26,8 +26,8 @@ from xgcca.prediction.metrics import default_scoring
 from xgcca.prediction.outcome import Outcome, fit_to, is_predictor, model_of
 from xgcca_backends import Array
 
-Settings: TypeAlias = list[dict[str, Any]]
-Scoring: TypeAlias = Callable[[Settings, int | None], SearchResult]
+Candidates: TypeAlias = list[dict[str, Any]]
+Scoring: TypeAlias = Callable[[Candidates, int | None], SearchResult]
 """From candidates, and the component that is being tuned if it is only one."""
 
 _BY_COMPONENT = ("tau", "sparsity", "n_nonzero")
@@ -43,7 +43,7 @@ class ByFolds:
     scoring: Any
     schedule: Schedule
 
-    def __call__(self, settings: Settings, component: int | None) -> SearchResult:
+    def __call__(self, settings: Candidates, component: int | None) -> SearchResult:
         if len(settings) * len(self.split.folds) > _MOST_SCORES:
             raise ValueError(
                 f"{len(settings):,} candidates on {len(self.split.folds):,} folds are more than "
@@ -72,7 +72,7 @@ class ByFolds:
         )
 
     def _by_prediction(
-        self, settings: Settings, run: Callable[[Judge], Array]
+        self, settings: Candidates, run: Callable[[Judge], Array]
     ) -> tuple[str, Array]:
         scoring = default_scoring(self.estimator) if self.scoring is None else self.scoring
         metric, split = _name_of(scoring), self.split
@@ -91,7 +91,9 @@ class ByFolds:
                 scores[candidate, repeat] = pooled(own, truth).score(scoring)
         return metric, scores
 
-    def _by_agreement(self, settings: Settings, run: Callable[[Judge], Array]) -> tuple[str, Array]:
+    def _by_agreement(
+        self, settings: Candidates, run: Callable[[Judge], Array]
+    ) -> tuple[str, Array]:
         if self.scoring is not None:
             raise ValueError(
                 f"scoring={self.scoring!r} needs predictions. Wrap the model in "
@@ -153,7 +155,7 @@ class ByPermutation:
     count: int
     schedule: Schedule
 
-    def __call__(self, settings: Settings, component: int | None) -> SearchResult:
+    def __call__(self, settings: Candidates, component: int | None) -> SearchResult:
         data, inner = self.data, Schedule(1, self.schedule.batch_size, progress=False)
 
         def run(positions: range) -> DrawResults:
@@ -193,7 +195,7 @@ def _standardised(totals: Array, reference: Array) -> Array:
 
 
 def sequentially(
-    estimator: Any, settings: Settings, data: Dataset, scoring: Scoring
+    estimator: Any, settings: Candidates, data: Dataset, scoring: Scoring
 ) -> SearchResult:
     """Try every candidate for each component in turn, with the earlier ones at their best."""
     model = model_of(estimator)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from xgcca.inference.exchanges import Tree, codes, exchange_rules, lies_within
+from xgcca.inference.exchanges import ExchangeTree, codes, exchange_rules, lies_within
 from xgcca.inputs import Dataset
 from xgcca.inputs.sources import count_gaps
 from xgcca.solvers.core.nuisance import Nuisance
@@ -55,7 +55,7 @@ class Shuffler:
     n_blocks: int
     nuisance: dict[int, Array]
     """For each block that moves, an orthonormal basis (k, n) of what must stay in place."""
-    orders: Tree | Array
+    orders: ExchangeTree | Array
     """What draws the row orders, or the user's own, (m, moved blocks, n)."""
     flipper: Flipper | None
 
@@ -67,7 +67,7 @@ class Shuffler:
         shapes = codes(_patterns(data), labels)
         if rules[-1] in ("rows", "within"):
             shapes = _split_by_gaps(data, shapes)
-        tree = Tree.of(data.nesting, rules, shapes)
+        tree = ExchangeTree.of(data.nesting, rules, shapes)
         tree.refuse_few_arrangements(len(moved), rules[-1])
         orbits, flipper = tree.orbits(), None
         if flip_signs and "shift" not in rules:
@@ -91,7 +91,7 @@ class Shuffler:
 
     def row_orders(self, draws: range) -> Array:
         """(B, moved blocks, n)."""
-        if not isinstance(self.orders, Tree):
+        if not isinstance(self.orders, ExchangeTree):
             return self.orders[draws]
         in_place = np.arange(len(self.orders.places))
         return np.array(

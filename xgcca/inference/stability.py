@@ -56,7 +56,8 @@ class StabilityResult:
     n_degenerate: int
     n_unconverged: int
     seed: int
-    _observed: Model = field(repr=False)
+    observed: Model = field(repr=False)
+    """The fit to all the variables."""
     _columns: list[dict[str, Array]] = field(repr=False)
     _refit: Any = field(repr=False)
     """The model, or why there is none."""
@@ -80,7 +81,7 @@ class StabilityResult:
         return self._labelled("selected")
 
     def _labelled(self, name: str) -> Any:
-        model = self._observed
+        model = self.observed
         return model.per_block(
             [
                 one_column(model.by_variable(j, own[name].reshape(*block.shape, 1)), name)
@@ -92,7 +93,7 @@ class StabilityResult:
 
     def table(self, library: str | None = None) -> Any:
         """One row for each variable, as a frame of "pandas", "polars", "pyarrow" or "dict"."""
-        schema = self._observed.schema
+        schema = self.observed.schema
         parts = [
             {
                 "block": objects([block.name]),
@@ -184,8 +185,6 @@ def stability_selection(
 
 def _asked_counts(keep: Any, data: Dataset) -> list[int | None]:
     schema, keep = data.schema, as_list(keep)
-    if isinstance(keep, list) and len(keep) == len(schema.blocks) - data.origin.outcome:
-        keep = [*keep, None][: len(schema.blocks)]
     counts: list[int | None] = []
     for j, value in enumerate(per_block(keep, schema, "keep", None)):
         width, name = prod(schema.blocks[j].shape), f"keep for {describe(schema, j)}"

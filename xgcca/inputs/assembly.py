@@ -25,6 +25,7 @@ from xgcca.inputs.reading import read_block, unpack
 from xgcca.inputs.settings import SUPERBLOCK, block_names, per_block
 from xgcca.inputs.sources import count_gaps, float_type, observed_means, select_rows
 from xgcca.inputs.vectors import read_groups, read_outcome, read_weights
+from xgcca.solvers.core.folds import nested_levels
 from xgcca_backends import HOST, Array, Backend, backend_of, choose_backend
 
 RESPONSE = "response"
@@ -303,9 +304,7 @@ def _crossed(levels: Array | None) -> Array | None:
     """Codes 0, 1, … of the distinct rows of codes (n,) or (n, levels)."""
     if levels is None:
         return None
-    codes = np.zeros(len(levels), np.int64)
-    for level in levels.reshape(len(levels), -1).T:
-        codes = np.unique(codes * (level.max() + 1) + level, return_inverse=True)[1]
+    *_, codes = nested_levels(levels.reshape(len(levels), -1))
     return codes
 
 

@@ -12,8 +12,8 @@ from xgcca.inputs.block import Block, Labels
 from xgcca.inputs.dataset import BlockSchema, Dataset
 from xgcca.inputs.frames import is_number
 from xgcca.inputs.messages import OTHER_RULES, column_label, place, some
-from xgcca.inputs.sources import map_rows
-from xgcca_backends import HOST, Array, Source, map_over_rows
+from xgcca.inputs.sources import columns_of, map_rows
+from xgcca_backends import Array, Source
 
 _LEVELS = ("numeric", "nominal", "ordinal")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d.*)?")
@@ -37,7 +37,7 @@ def learn_categories(
         raise ValueError(
             f"levels asks for categories in {place(schema)}, a tensor. Reshape it to a matrix."
         )
-    (cells,) = map_over_rows(partial(_take_columns, columns), [block.values], HOST)
+    cells = columns_of(block.values, columns)
     categories = {}
     for column, values in zip(
         columns, (cells if counted is None else cells[counted]).T, strict=True
@@ -55,10 +55,6 @@ def learn_categories(
         categories[column] = _ordered(found, labels, levels[column], where)
     ordinal = tuple(column for column in columns if levels[column] == "ordinal")
     return replace(schema, categories=categories, ordinal=ordinal)
-
-
-def _take_columns(columns: list[int], chunk: Array) -> tuple[Array]:
-    return (chunk[:, columns],)
 
 
 def _whole_if_possible(number: float) -> float:
@@ -133,7 +129,7 @@ def _refuse_false_categories(labels: list[Any], counts: Array, is_text: bool, wh
 def refuse_serial_numbers(block: Block, schema: BlockSchema) -> None:
     """Refuse whole numbers that never repeat, under a name such as "id"."""
     for column in block.serials:
-        (cells,) = map_over_rows(partial(_take_columns, [column]), [block.values], HOST)
+        cells = columns_of(block.values, [column])
         if len(np.unique(cells)) == len(cells) > 2:
             raise ValueError(
                 f"The numbers in {place(schema, column)} never repeat, and look like an "

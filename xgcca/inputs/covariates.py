@@ -37,8 +37,6 @@ def with_covariates(
     schema: Schema, covariates: Block | None, adjust: Any, counted: Array | None
 ) -> Schema:
     """The schema with the covariates of the `counted` rows, and the blocks that they adjust."""
-    if isinstance(adjust, list) and len(adjust) == schema.response == len(schema.blocks) - 1:
-        adjust = [*adjust, True]
     flags = per_block(adjust, schema, "adjust", True)
     for block, flag in zip(schema.blocks, flags, strict=True):
         if not isinstance(flag, bool | np.bool_):
@@ -117,7 +115,7 @@ def adjusted_for(schema: Schema) -> str:
 
 def refuse_exhausted_rows(data: Dataset) -> None:
     """Two residuals in one dimension always have a correlation of ±1."""
-    counted = np.ones(data.n_rows, bool) if data.weights is None else to_host(data.weights) > 0
+    counted = data.host_weights > 0
     within = np.zeros(data.n_rows, np.int64) if data.within is None else data.within
     for j, block in enumerate(data.schema.blocks):
         if not (block.adjusted or data.schema.within):

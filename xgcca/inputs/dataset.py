@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from xgcca.solvers.core.rows import WeightedRows
-from xgcca_backends import HOST, Array, Backend, Source
+from xgcca_backends import HOST, Array, Backend, Source, to_host
 
 Missing: TypeAlias = Literal["raise", "mean", "drop", "mask"]
 
@@ -129,6 +131,11 @@ class Dataset:
     """The same rows before imputation, if any cell was imputed."""
     member_cells: dict[int, Array] | None = None
     """By block, float64 (B, n, p): its rows as each member of one batch of refits imputes them."""
+
+    @property
+    def host_weights(self) -> Array:
+        """(n,), with ones if there are none."""
+        return np.ones(self.n_rows) if self.weights is None else to_host(self.weights)
 
     def rows(self, weights: Array | None = None) -> WeightedRows:
         """What a solver reads, under the dataset's own weights or under others (B, n)."""

@@ -17,7 +17,7 @@ from xgcca_backends import Array, backend_of, defer_over_rows, to_host
 RowResults: TypeAlias = tuple[Sequence[Array | None], Sequence[Array | None]]
 """Arrays (n, H), and for each the rows (n,) in which it counts, or None for all."""
 
-Model: TypeAlias = Callable[[Dataset], RowResults]
+RowModel: TypeAlias = Callable[[Dataset], RowResults]
 
 
 def with_absent_rows(values: Array, present: Array | None) -> Array:
@@ -45,7 +45,7 @@ def rows_with_common_score(data: Dataset) -> Array | None:
     return common_rows([rows for rows, source in pairs if source is not None], data.repair.rule)
 
 
-def evaluate(model: Model, data: Dataset) -> list[Array | None]:
+def evaluate(model: RowModel, data: Dataset) -> list[Array | None]:
     """The model's results on repaired rows, with NaN where a row is absent."""
     xp = data.backend.xp
     with data.backend.activate(), np.errstate(invalid="ignore"):
@@ -59,7 +59,7 @@ def evaluate(model: Model, data: Dataset) -> list[Array | None]:
         ]
 
 
-def evaluate_lazily(model: Model, data: Dataset) -> list[Array | None]:
+def evaluate_lazily(model: RowModel, data: Dataset) -> list[Array | None]:
     """The same for unrepaired rows with a Dask source, as Dask arrays. Nothing is computed."""
     heights = next(filter(compat.is_dask_array, data.sources)).chunks[0]
     numbers = import_module("dask.array").arange(data.n_rows, chunks=(heights,))
@@ -71,7 +71,11 @@ def evaluate_lazily(model: Model, data: Dataset) -> list[Array | None]:
 
 
 def _evaluate_chunk(
-    model: Model, template: Dataset, numbers: Array, covariates: Array | None, *chunks: Array | None
+    model: RowModel,
+    template: Dataset,
+    numbers: Array,
+    covariates: Array | None,
+    *chunks: Array | None,
 ) -> tuple[Array, ...]:
     origin = replace(template.origin, index=to_host(numbers))
     data = replace(

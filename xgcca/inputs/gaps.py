@@ -56,7 +56,7 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
     """Apply the rule to training rows, and record what new rows will need."""
     if rule == "raise":
         return data
-    weights = np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
+    weights = data.host_weights
     covariates = _covariate_imputer(data, rule, weights)
     if rule == "drop":
         return replace(data, repair=Repair(rule, covariates=covariates))

@@ -42,12 +42,12 @@ def _common_kind(origin: Origin) -> str | None:
     return next((kind for kind in ("pandas", "xarray", *kinds) if kind in kinds), None)
 
 
-def by_row(array: Array, origin: Origin, columns: Sequence[str] | None = None) -> Any:
+def by_row(array: Array, origin: Origin) -> Any:
     """Label an array (n, H)."""
     kind, lazy = _common_kind(origin), compat.is_dask_array(array)
     if kind is None or (lazy and kind != "xarray"):
         return array if lazy else plain(array, origin)
-    columns = columns or component_names(array.shape[1])
+    columns = component_names(array.shape[1])
     return frame_of(array, kind, origin.index, columns, origin.row_dimension)
 
 
@@ -111,7 +111,7 @@ def _block_kind(block: int, origin: Origin) -> str | None:
     return origin.kinds[block]
 
 
-def _along(block: BlockSchema) -> list[Sequence[Any]]:
+def mode_labels(block: BlockSchema) -> list[Sequence[Any]]:
     coordinates = block.coordinates or (None,) * len(block.shape)
     return [labels or range(size) for labels, size in zip(coordinates, block.shape, strict=True)]
 
@@ -124,7 +124,7 @@ def _superblock(width: int, schema: Schema) -> BlockSchema:
     labels = tuple(
         (block.name, cell[0] if len(cell) == 1 else cell)
         for block in blocks
-        for cell in product(*_along(block))
+        for cell in product(*mode_labels(block))
     )
     return BlockSchema("superblock", (width,), coordinates=(labels,))
 
@@ -137,7 +137,7 @@ def _labelled(array: Array, block: Any, kind: str | None, origin: Origin, rank: 
         dimensions = block.dimensions or ("variable",)
         labels = (*(block.coordinates or (None,) * len(block.shape)), columns)
         return _xarray(to_host(array).copy(), dimensions, labels)
-    (names,) = _along(block)
+    (names,) = mode_labels(block)
     if kind == "pandas":
         return frame_of(array, kind, import_module("pandas").Index(list(names)), columns)
     # These frames have no index, so the names take a column.

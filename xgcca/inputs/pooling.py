@@ -10,7 +10,8 @@ import numpy as np
 from xgcca.inputs.block import Block
 from xgcca.inputs.categories import encode, n_nominal_levels
 from xgcca.inputs.dataset import BlockSchema
-from xgcca_backends import HOST, Array, map_over_rows
+from xgcca.inputs.sources import columns_of
+from xgcca_backends import Array
 
 
 def least_weight(min_frequency: Any, n_rows: int, weights: Array | None) -> float:
@@ -37,7 +38,7 @@ def pool_rare(
     if not columns:
         return schema
     source = encode(block, schema, strict=False)
-    (codes,) = map_over_rows(lambda chunk: (chunk[:, columns],), [source], HOST)
+    codes = columns_of(source, columns)
     categories, pooled = dict(schema.categories or {}), {}
     for column, own in zip(columns, codes.T, strict=True):
         labels = categories[column]

@@ -31,8 +31,8 @@ def per_block(
 ) -> list[Any]:
     """One entry per block from one value, a list in block order, or a dict by name.
 
-    A tuple is one value. Blocks that a dict leaves out get `default`, as does a superblock that
-    a list leaves out.
+    A tuple is one value. Blocks that a dict leaves out get `default`, as does a superblock or
+    a last response that a list leaves out.
     """
     count = len(schema.blocks) + superblock
     if frames.is_pandas_series(value):
@@ -45,7 +45,8 @@ def per_block(
         return [value.get(block, default) for block in names]
     if not isinstance(value, list):
         return [default if value is None else value] * count
-    if len(value) not in (count, len(schema.blocks)):
+    lacks_response = len(value) == schema.response == len(schema.blocks) - 1
+    if len(value) not in (count, len(schema.blocks)) and not lacks_response:
         raise ValueError(
             f"{name} has {len(value)} entries for the {count} blocks "
             f"{some(block_names(schema, superblock), count, limit=20)}. Give one value, one per "
@@ -54,9 +55,9 @@ def per_block(
     return value + [default] * (count - len(value))
 
 
-def between_blocks(matrix: Any, schema: Schema, name: str, *, superblock: bool = False) -> Array:
+def between_blocks(matrix: Any, schema: Schema, name: str) -> Array:
     """A square host matrix in block order. A frame or a dict of dicts is matched by name."""
-    names = block_names(schema, superblock)
+    names = block_names(schema)
     if frames.is_pandas_dataframe(matrix):
         for labels in (matrix.index, matrix.columns):
             refuse_unknown_blocks(labels, names, name)

@@ -284,3 +284,14 @@ def _holes(absent: Array, source: Source) -> Array:
     """What to add to a source to make its absent rows NaN."""
     column = np.where(absent, np.nan, 0.0).astype(float_type(source))
     return column.reshape(-1, *[1] * (len(source.shape) - 1))
+
+
+def columns_of(source: Source, positions: list[int]) -> Array:
+    """(n, k) on the host, for rising positions."""
+    if source.shape[1] == len(positions):
+        return take_rows(source, slice(0, source.shape[0]), HOST)
+    return map_over_rows(partial(_take_columns, positions), [source], HOST)[0]
+
+
+def _take_columns(columns: list[int], chunk: Array) -> tuple[Array]:
+    return (chunk[:, columns],)

@@ -13,6 +13,7 @@ from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
 from xgcca.inputs.dataset import Missing
+from xgcca.inputs.evaluation import common_rows, with_absent_rows
 from xgcca.inputs.messages import warn
 from xgcca.linear import permuted
 from xgcca.linear.absent_rows import measured
@@ -56,7 +57,7 @@ class CarrollSolution:
     turn: Array
     scatter: Scatter | None = None
     taus: tuple[float, ...] | None = None
-    """As used. Files from before it was kept have None."""
+    """As used. A file of format 1 has None."""
     route: str = ""
 
 
@@ -220,7 +221,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         mean = common_variates(scores, data.present, plan.block_weights)
         eigenvalues = found.eigenvalues[0, :]
         if scatter is None and data.rows().present is not None:
-            centre, turn = orthonormaliser(mean, data.weights)
+            centre, turn = orthonormaliser(mean, data.weights, common_rows(data.present, "mask"))
             mixture = backend.asarray(result.mixture)
             eigenvalues = mixed(mixture, measured(scores, data, backend))[0, :]
         else:
@@ -314,7 +315,9 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     @property
     def variates_(self) -> Any:
         """(n, n_components): the common variates F, with F'F = I and F'1 = 0."""
-        return self._by_row(self._solution.variates)
+        fit = self._fit_record
+        has = common_rows(fit.present, fit.repair.rule)
+        return self._by_row(with_absent_rows(fit.solution.variates, has))
 
     @property
     def eigenvalues_(self) -> Array:
@@ -324,8 +327,8 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     @property
     def tau_(self) -> Any:
         """Per block, τ as used."""
-        given = per_block(as_list(self.tau), self._schema, "tau", 0.0)
-        return self._per_block(self._solution.taus or given)
+        taus = self._solution.taus or per_block(as_list(self.tau), self._schema, "tau", 0.0)
+        return self._per_block(taus)
 
     @property
     def block_weights_(self) -> Any:

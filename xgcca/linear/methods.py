@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 
-class Method(NamedTuple):
+class NamedMethod(NamedTuple):
     fixed: dict[str, Any]
     n_blocks: int | None = None
     superblock_tau: float = 1.0
@@ -45,47 +45,47 @@ def _sparse(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 _BY_NAMES = {
-    "rgcca": Method(_DENSE),
-    "sgcca": Method(_SPARSE),
-    "diablo": Method(
+    "rgcca": NamedMethod(_DENSE),
+    "sgcca": NamedMethod(_SPARSE),
+    "diablo": NamedMethod(
         _SPARSE
         | {"scheme": "horst", "scale_block": None, "deflation": "scores", "superblock": False},
         is_supervised=True,
     ),
-    "pca": Method(_star("horst", 1.0), n_blocks=1),
-    "spca": Method(_sparse(_star("horst", 1.0)), n_blocks=1, superblock_is_sparse=True),
-    "pls": Method(_regression(1.0), n_blocks=2),
-    "spls": Method(_sparse(_regression(1.0)), n_blocks=2),
-    "ra": Method(_regression([1.0, 0.0]), n_blocks=2),
-    "cca": Method(_network("horst", 0.0, "pairs"), n_blocks=2),
-    "ifa": Method(_network("horst", 1.0, "pairs"), n_blocks=2),
-    "gcca maxvar maxvar-b": Method(_star("factorial", 0.0, "superblock"), superblock_tau=0.0),
-    "maxvar-a cpca-2": Method(_star("factorial", 1.0), superblock_tau=0.0),
-    "mfa": Method(_star("factorial", 1.0, scale_block="lambda1")),
-    "mcia mcoa": Method(
+    "pca": NamedMethod(_star("horst", 1.0), n_blocks=1),
+    "spca": NamedMethod(_sparse(_star("horst", 1.0)), n_blocks=1, superblock_is_sparse=True),
+    "pls": NamedMethod(_regression(1.0), n_blocks=2),
+    "spls": NamedMethod(_sparse(_regression(1.0)), n_blocks=2),
+    "ra": NamedMethod(_regression([1.0, 0.0]), n_blocks=2),
+    "cca": NamedMethod(_network("horst", 0.0, "pairs"), n_blocks=2),
+    "ifa": NamedMethod(_network("horst", 1.0, "pairs"), n_blocks=2),
+    "gcca maxvar maxvar-b": NamedMethod(_star("factorial", 0.0, "superblock"), superblock_tau=0.0),
+    "maxvar-a cpca-2": NamedMethod(_star("factorial", 1.0), superblock_tau=0.0),
+    "mfa": NamedMethod(_star("factorial", 1.0, scale_block="lambda1")),
+    "mcia mcoa": NamedMethod(
         _star("factorial", 1.0, "weights", scale_block="inertia"), superblock_tau=0.0
     ),
-    "cpca-1": Method(_star("horst", 1.0), superblock_tau=0.0),
-    "cpca-4 hpca": Method(_star("quartic", 1.0), superblock_tau=0.0),
-    "maxbet": Method(_network("horst", 1.0, "all", "weights")),
-    "maxbet-b": Method(_network("factorial", 1.0, "all", "weights")),
-    "maxdiff": Method(_network("horst", 1.0, "pairs", "weights")),
-    "maxdiff-b": Method(_network("factorial", 1.0, "pairs", "weights")),
-    "sumcor": Method(_network("horst", 0.0, "pairs")),
-    "ssqcor": Method(_network("factorial", 0.0, "pairs")),
-    "sabscor": Method(_network("centroid", 0.0, "pairs")),
-    "sumcov-1": Method(_network("horst", 1.0, "all")),
-    "sumcov sumcov-2": Method(_network("horst", 1.0, "pairs")),
-    "ssqcov-1": Method(_network("factorial", 1.0, "all")),
-    "ssqcov ssqcov-2": Method(_network("factorial", 1.0, "pairs")),
-    "sabscov-1": Method(_network("centroid", 1.0, "all")),
-    "sabscov-2": Method(_network("centroid", 1.0, "pairs")),
+    "cpca-1": NamedMethod(_star("horst", 1.0), superblock_tau=0.0),
+    "cpca-4 hpca": NamedMethod(_star("quartic", 1.0), superblock_tau=0.0),
+    "maxbet": NamedMethod(_network("horst", 1.0, "all", "weights")),
+    "maxbet-b": NamedMethod(_network("factorial", 1.0, "all", "weights")),
+    "maxdiff": NamedMethod(_network("horst", 1.0, "pairs", "weights")),
+    "maxdiff-b": NamedMethod(_network("factorial", 1.0, "pairs", "weights")),
+    "sumcor": NamedMethod(_network("horst", 0.0, "pairs")),
+    "ssqcor": NamedMethod(_network("factorial", 0.0, "pairs")),
+    "sabscor": NamedMethod(_network("centroid", 0.0, "pairs")),
+    "sumcov-1": NamedMethod(_network("horst", 1.0, "all")),
+    "sumcov sumcov-2": NamedMethod(_network("horst", 1.0, "pairs")),
+    "ssqcov-1": NamedMethod(_network("factorial", 1.0, "all")),
+    "ssqcov ssqcov-2": NamedMethod(_network("factorial", 1.0, "pairs")),
+    "sabscov-1": NamedMethod(_network("centroid", 1.0, "all")),
+    "sabscov-2": NamedMethod(_network("centroid", 1.0, "pairs")),
 }
 METHODS = {name: method for names, method in _BY_NAMES.items() for name in names.split()}
 SECOND_IS_RESPONSE = ("pls", "spls", "ra")
 
 
-def named_method(name: Any, settings: dict[str, Any]) -> Method:
+def named_method(name: Any, settings: dict[str, Any]) -> NamedMethod:
     """The method of that name, if `settings` leave alone what it fixes."""
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(

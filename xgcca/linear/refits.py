@@ -1,16 +1,18 @@
 """Many fits of RGCCA or MGCCA as one batch: reweighted rows, candidate settings, permutations."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from xgcca.core.replicates import Replicates
 from xgcca.inputs import Dataset
-from xgcca.linear.settings import Plan, merged, structure
+from xgcca.linear.settings import Plan
 from xgcca.linear.shared import batch_scorer, has_constant_columns, solving
 from xgcca.linear.solution import explained_by_block, mode_factors, row_roots, saturating_rank
 from xgcca.solvers.core.batch import move
 from xgcca.solvers.linear.components.fit import LinearFit
 from xgcca.solvers.linear.components.scoring import ScoreMap
+from xgcca.solvers.linear.problem import BlockSpec, ModeSpec
 from xgcca.solvers.linear.solve import Routed, solve_criterion
 from xgcca_backends import Array, backend_of, namespace
 
@@ -27,12 +29,12 @@ def candidates(data: Dataset, plans: list[Plan], weights: Array) -> Replicates:
     """The rows are reduced once. Candidates of one structure then form a batch."""
     weights, groups = weights[None, :], dict[object, list[int]]()
     for index, plan in enumerate(plans):
-        groups.setdefault(structure(plan), []).append(index)
+        groups.setdefault(_structure(plan), []).append(index)
     scalings = [
         min(own, key=lambda s: s.least_tau)
         for own in zip(*(p.scalings for p in plans), strict=True)
     ]
-    batches = [merged([plans[i] for i in group]) for group in groups.values()]
+    batches = [_merged([plans[i] for i in group]) for group in groups.values()]
     with solving(data):
         problems = [batch.problem for batch in batches]
         fits = solve_criterion(data.rows(weights), scalings, problems, len(plans))
@@ -124,3 +126,42 @@ def estimates_of(
                 own = estimates.setdefault(f"factors_{mode + 1}", [None] * len(plan.blocks))
                 own[j] = components_last(terms.mT, size, *([rank] if rank > 1 else []))
     return estimates
+
+
+def _structure(candidate: Plan) -> tuple[Any, ...]:
+    """Equal for candidates that can be members of one batch."""
+
+    def of_mode(mode: ModeSpec) -> tuple[Any, ...]:
+        return mode.l1_bound is None, mode.n_nonzero is None, mode.nonnegative, mode.smoothness
+
+    return candidate.problem.n_starts, *(
+        (
+            spec.tau is None,
+            spec.tau == (0.0,),
+            spec.rank,
+            spec.orthogonal_mode,
+            *map(of_mode, spec.modes),
+        )
+        for row in candidate.problem.specs
+        for spec in row
+    )
+
+
+def _merged(candidates: list[Plan]) -> Plan:
+    """One plan whose members are candidates of the same structure."""
+
+    def values(parts: Any, field: str) -> Any:
+        own = [getattr(part, field) for part in parts]
+        return own[0] if len(set(own)) == 1 else tuple(value for (value,) in own)
+
+    def spec(parts: tuple[BlockSpec, ...]) -> BlockSpec:
+        modes = tuple(
+            own[0]._replace(l1_bound=values(own, "l1_bound"), n_nonzero=values(own, "n_nonzero"))
+            for own in zip(*(part.modes for part in parts), strict=True)
+        )
+        return parts[0]._replace(modes=modes, tau=values(parts, "tau"))
+
+    first = candidates[0]
+    components = zip(*(candidate.problem.specs for candidate in candidates), strict=True)
+    specs = tuple(tuple(map(spec, zip(*rows, strict=True))) for rows in components)
+    return first._replace(problem=replace(first.problem, specs=specs))

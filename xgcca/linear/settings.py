@@ -1,7 +1,6 @@
 """From the settings of RGCCA or MGCCA, and the blocks' schema, to a problem for the solver."""
 
 import operator
-from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -11,11 +10,11 @@ import numpy as np
 from xgcca.core.checks import as_list, number_within, one_of, seed_of, whole_number
 from xgcca.inputs import BlockSchema, Dataset
 from xgcca.linear.design import connection_of, scheme_of
-from xgcca.linear.methods import SECOND_IS_RESPONSE, Method, named_method
+from xgcca.linear.methods import SECOND_IS_RESPONSE, NamedMethod, named_method
 from xgcca.linear.modes import ModeSettings, mode_index, mode_specs, real_modes, supplied_metrics
 from xgcca.linear.spreading import BlockSettings
 from xgcca.solvers.linear.data.preprocessing import Scaling
-from xgcca.solvers.linear.problem import BlockSpec, ModeSpec, Problem
+from xgcca.solvers.linear.problem import BlockSpec, Problem
 
 # Sparse and tensor fits have local optima. So do three blocks under the other schemes than Horst's
 # and the factorial one, where a single start misses the best in up to two fits of five.
@@ -79,10 +78,10 @@ def _default_starts(specs: tuple[tuple[BlockSpec, ...], ...], scheme: Any) -> in
     )
 
 
-def _method(settings: dict[str, Any], blocks: BlockSettings) -> tuple[Method, int | None]:
+def _method(settings: dict[str, Any], blocks: BlockSettings) -> tuple[NamedMethod, int | None]:
     name, response = settings["method"], blocks.schema.response
     if name is None:
-        return Method({}), response
+        return NamedMethod({}), response
     method = named_method(name, settings)
     if method.n_blocks not in (None, blocks.count):
         raise ValueError(
@@ -125,7 +124,7 @@ def _component_counts(value: Any, blocks: BlockSettings, response: int | None) -
 def _specs(
     settings: dict[str, Any],
     blocks: BlockSettings,
-    method: Method,
+    method: NamedMethod,
     counts: tuple[int, ...],
     classes: int | None,
     data: Dataset,
@@ -261,10 +260,9 @@ def _scalings(
         "scale",
         blocks.is_tensor if is_mode and any(blocks.is_tensor) else ordinary,
     )
-    block_scales = blocks.spread(as_list(settings["scale_block"]), "scale_block", ordinary)
-    if isinstance(settings["scale_block"], Mapping):
-        named = settings["scale_block"]
-        block_scales = [named.get(block.name, "inertia") for block in blocks.all[: blocks.count]]
+    block_scales = blocks.spread(
+        as_list(settings["scale_block"]), "scale_block", ordinary, "inertia"
+    )
     scalings = []
     for j, block in enumerate(blocks.all[: blocks.count]):
         where = blocks.where(j)
@@ -290,42 +288,3 @@ def _scalings(
             )
         )
     return tuple(scalings)
-
-
-def structure(candidate: Plan) -> tuple[Any, ...]:
-    """Equal for candidates that can be members of one batch."""
-
-    def of_mode(mode: ModeSpec) -> tuple[Any, ...]:
-        return mode.l1_bound is None, mode.n_nonzero is None, mode.nonnegative, mode.smoothness
-
-    return candidate.problem.n_starts, *(
-        (
-            spec.tau is None,
-            spec.tau == (0.0,),
-            spec.rank,
-            spec.orthogonal_mode,
-            *map(of_mode, spec.modes),
-        )
-        for row in candidate.problem.specs
-        for spec in row
-    )
-
-
-def merged(candidates: list[Plan]) -> Plan:
-    """One plan whose members are candidates of the same structure."""
-
-    def values(parts: Any, field: str) -> Any:
-        own = [getattr(part, field) for part in parts]
-        return own[0] if len(set(own)) == 1 else tuple(value for (value,) in own)
-
-    def spec(parts: tuple[BlockSpec, ...]) -> BlockSpec:
-        modes = tuple(
-            own[0]._replace(l1_bound=values(own, "l1_bound"), n_nonzero=values(own, "n_nonzero"))
-            for own in zip(*(part.modes for part in parts), strict=True)
-        )
-        return parts[0]._replace(modes=modes, tau=values(parts, "tau"))
-
-    first = candidates[0]
-    components = zip(*(candidate.problem.specs for candidate in candidates), strict=True)
-    specs = tuple(tuple(map(spec, zip(*rows, strict=True))) for rows in components)
-    return first._replace(problem=replace(first.problem, specs=specs))

@@ -27,18 +27,18 @@ class BlockSettings:
     def where(self, j: int) -> str:
         return describe(self.schema, j)
 
-    def spread(self, value: Any, name: str, covers: list[bool] | None = None) -> list[Any]:
+    def spread(
+        self, value: Any, name: str, covers: list[bool] | None = None, default: Any = None
+    ) -> list[Any]:
         """One entry per block, None where nothing is given. One value reaches those it `covers`."""
         if value is None:
             return [None] * len(self.all)
-        if isinstance(value, list) and len(value) == self.outcome:
-            value = [*value, None]
-        if isinstance(value, Mapping) and self._names_dimensions(value):
+        if isinstance(value, Mapping) and value and self._names_dimensions(value):
             return [
                 {key: own for key, own in value.items() if key in (block.dimensions or ())} or None
                 for block in self.all
             ]
-        values = per_block(value, self.schema, name, None, superblock=self.superblock)
+        values = per_block(value, self.schema, name, default, superblock=self.superblock)
         if covers is not None and all(own is value for own in values):
             return [own if covered else None for own, covered in zip(values, covers, strict=True)]
         return values

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from xgcca.core.links import pair_weights
 from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset
@@ -18,7 +19,7 @@ from xgcca.ngcano.penalties import read_penalty
 from xgcca.ngcano.preparation import scores_of
 from xgcca.ngcano.progress import monitored
 from xgcca.ngcano.settings import read_settings
-from xgcca.ngcano.solution import NetworkSolution, pair_weights, solve
+from xgcca.ngcano.solution import NetworkSolution, solve
 from xgcca.ngcano.validation import Validation
 from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.core.variates import common_variates

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from xgcca.core.links import pair_weights
 from xgcca.inputs import Dataset, describe, report_constant_columns
 from xgcca.inputs.evaluation import common_rows
 from xgcca.inputs.messages import warn
@@ -70,10 +71,8 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
         to_variates = 0 * eigenvalues, data.backend.eye(settings.n_components) / eigenvalues
     else:
         # The solver's variates are orthonormal under weights that count each row's blocks.
-        weights, held = data.weights, common_rows(data.present, "mask")
-        if held is not None:
-            weights = held if weights is None else weights * held
-        to_variates = orthonormaliser(common_variates(scores, data.present, shares), weights)
+        mean, has = common_variates(scores, data.present, shares), common_rows(data.present, "mask")
+        to_variates = orthonormaliser(mean, data.weights, has)
     return NetworkSolution(
         scores,
         to_variates,
@@ -92,11 +91,6 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
         None if evidence is None else validation_of(evidence, data, scores, shares),
         pair_weights(shares),
     )
-
-
-def pair_weights(shares: Sequence[float]) -> Array:
-    """A pair of blocks counts by the product of their weights."""
-    return np.outer(shares, shares) * (1 - np.eye(len(shares))) / np.mean(shares) ** 2
 
 
 def _check(data: Dataset, fits: Fits, terms: Sequence[Terms]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xgcca.core.links import pair_weights
 from xgcca.inputs import Dataset
 from xgcca.solvers.core.agreement import agreement, block_correlations
 from xgcca.solvers.network.training.selection import Evidence
@@ -54,7 +55,7 @@ def validation_of(
     evidence: Evidence, data: Dataset, scores: Sequence[Array], shares: Sequence[float]
 ) -> Validation:
     correlations = block_correlations(scores, data.weights, data.present)
-    links = data.backend.asarray(np.outer(shares, shares))
+    links = data.backend.asarray(pair_weights(shares))
     training = float(to_host(agreement(correlations, correlations, links)))
     chosen, networks, linear = evidence.chosen, evidence.networks, evidence.linear
     linear_training = training if chosen is linear else np.nan

@@ -15,9 +15,9 @@ from xgcca.analysis.scores import ScoredRows
 from xgcca.analysis.selection import standard_values
 from xgcca.core.checks import whole_number
 from xgcca.core.protocol import Model
-from xgcca.core.tables import mode_labels
 from xgcca.inputs import BlockSchema
 from xgcca.inputs.frames import is_number
+from xgcca.inputs.labelling import mode_labels
 from xgcca.plot import canvas
 from xgcca.plot.points import group_colours, group_key
 from xgcca_backends import HOST, Array, take_rows, to_host

@@ -18,9 +18,10 @@ from xgcca.analysis.results import (
     unlabelled,
 )
 from xgcca.core.protocol import Model
-from xgcca.core.tables import mode_labels, variable_labels
+from xgcca.core.tables import variable_labels
 from xgcca.inference import BootstrapResult
 from xgcca.inputs.frames import is_number
+from xgcca.inputs.labelling import mode_labels
 from xgcca.inputs.settings import block_names
 from xgcca.plot import canvas
 from xgcca_backends import Array, to_host

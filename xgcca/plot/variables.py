@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,7 +132,9 @@ def stability(
     'share of 200 draws that chose it; 10 kept'
     """
     require(selection, StabilityResult, "stability_selection")
-    variables = Variables.of(Model.inside(selection), block)
+    variables, blocks = Variables.of(selection.observed, block), selection.observed.schema.blocks
+    # A nominal column counts once here, however many indicators it has.
+    variables = replace(variables, sizes=[prod(blocks[j].shape) for j in variables.blocks])
     shares, vip, kept = (
         variables.stacked(own)[:, 0]
         for own in (selection.frequencies, selection.vip, selection.selected)

@@ -14,17 +14,11 @@ from xgcca.inputs.blocks import Blocks
 from xgcca.inputs.covariates import design
 from xgcca.inputs.gaps import with_partial_rows
 from xgcca.inputs.messages import some, warn
-from xgcca.prediction.coefficients import Coefficients, raw_coefficients
+from xgcca.prediction.coefficients import RawCoefficients, raw_coefficients
 from xgcca.prediction.cross_fitting import inner_folds, out_of_fold, predictor_scores
 from xgcca.prediction.heads import Head, fit_head
 from xgcca.prediction.labels import labelled_rows, named_columns, one_column
-from xgcca.prediction.outcome import (
-    Outcome,
-    on_host,
-    outcome_names,
-    read_for,
-    row_weights,
-)
+from xgcca.prediction.outcome import Outcome, on_host, outcome_names, read_for
 from xgcca_backends import Array
 
 
@@ -62,7 +56,7 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
         data = blocks
         if not isinstance(data, Dataset):
             data = read_for(self, blocks, y, sample_weight, groups)
-        outcome, weights = Outcome.of(data), row_weights(data)
+        outcome, weights = Outcome.of(data), data.host_weights
         folds = inner_folds(self.cross_fit, data, outcome, weights)
         model = Model(clone(self.model)).fit(data)
         scores = predictor_scores(model.training_scores, data)
@@ -165,7 +159,7 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
         is_number = self._record.head.is_vector and len(intercepts) == 1
         return float(intercepts[0]) if is_number else Model(self.model_).plain(intercepts)
 
-    def _coefficients(self) -> Coefficients:
+    def _coefficients(self) -> RawCoefficients:
         return raw_coefficients(Model(self.model_), self._record.head)
 
     def _by_outcome(self, labelled: Any, slopes: Array) -> Any:

@@ -10,7 +10,7 @@ from xgcca.prediction.heads import Head
 from xgcca_backends import Array, to_host
 
 
-class Coefficients(NamedTuple):
+class RawCoefficients(NamedTuple):
     """For q outcomes or classes; for two classes, q is 1. Arrays are on the host."""
 
     blocks: list[Array]
@@ -20,7 +20,7 @@ class Coefficients(NamedTuple):
     intercepts: Array
 
 
-def raw_coefficients(model: Model, head: Head) -> Coefficients:
+def raw_coefficients(model: Model, head: Head) -> RawCoefficients:
     """With `within`, they apply to blocks and covariates that are centred within its labels."""
     if not model.is_linear:
         name = type(model.estimator).__name__
@@ -49,4 +49,6 @@ def raw_coefficients(model: Model, head: Head) -> Coefficients:
             removed = to_host(standardiser.slopes)[0] @ raw
             covariates -= removed
             at_means = at_means - to_host(standardiser.covariate_mean)[0] @ removed
-    return Coefficients(blocks, covariates, intercepts - (0 if model.schema.within else at_means))
+    return RawCoefficients(
+        blocks, covariates, intercepts - (0 if model.schema.within else at_means)
+    )

@@ -132,11 +132,6 @@ def outcome_names(schema: Schema) -> Sequence[Any]:
     return (block.coordinates or [None])[0] or range(block.shape[0])
 
 
-def row_weights(data: Dataset) -> Array:
-    """(n,), on the host."""
-    return np.ones(data.n_rows) if data.weights is None else to_host(data.weights)
-
-
 def response_values(data: Dataset, block: int = -1) -> Array:
     """The response, (n, q) on the host, with classes as codes and NaN where it is absent."""
     values = take_rows(data.sources[block], slice(0, data.n_rows), HOST).reshape(data.n_rows, -1)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xgcca.saving.consistency import check_estimator
 from xgcca.saving.migration import from_format_1
-from xgcca.saving.values import Decoder, Encoder, is_estimator
+from xgcca.saving.values import FileDecoder, FileEncoder, is_estimator
 from xgcca_backends import Array
 
 FORMAT = 2
@@ -63,7 +63,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             f"save(model, path) takes one of xgcca's own estimators, not a {type(model).__name__}."
         )
     check_is_fitted(model)
-    encoder = Encoder()
+    encoder = FileEncoder()
     document = json.dumps({"format": FORMAT, "model": encoder.encode(model, type(model).__name__)})
     try:
         _model(json.loads(document), encoder.arrays.__getitem__, None)
@@ -145,7 +145,7 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
 
 def _model(document: Any, read_array: Callable[[int], Array], backend: str | None) -> Any:
     node = from_format_1(document["model"]) if document["format"] == 1 else document["model"]
-    model = Decoder(read_array, backend).decode(node)
+    model = FileDecoder(read_array, backend).decode(node)
     check_estimator(model)
     return model
 

@@ -37,7 +37,7 @@ def _is_plain(items: list[Any]) -> bool:
     return set(map(type, items)) <= {str, int}
 
 
-class Encoder:
+class FileEncoder:
     """Turns values into JSON, and collects their arrays in `arrays`."""
 
     def __init__(self) -> None:
@@ -220,8 +220,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Decoder:
-    """Rebuilds what `Encoder` stored. Malformed input raises a built-in exception."""
+class FileDecoder:
+    """Rebuilds what `FileEncoder` stored. Malformed input raises a built-in exception."""
 
     def __init__(self, read_array: Callable[[int], Array], backend: str | None) -> None:
         self._backend = backend

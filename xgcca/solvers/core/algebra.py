@@ -1,10 +1,13 @@
 """Small operations on batches of row vectors."""
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from math import prod
 
 from xgcca_backends import Array, backend_of, cholesky, eigh, inverse, matmul, namespace, read
 
 TINY = 1e-300
+EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 
 
 def product(vectors: Array, matrices: Array) -> Array:
@@ -106,3 +109,8 @@ def polar(rows: Array) -> Array:
     """The nearest matrix with orthonormal rows."""
     left, _, right = namespace(rows).linalg.svd(rows, full_matrices=False)
     return left @ right
+
+
+def spans(sizes: Iterable[int]) -> list[slice]:
+    """Where parts of these sizes lie, one after another."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

@@ -28,8 +28,6 @@ class Integration:
     """(B, Q, H): F = A @ common."""
     coefficients: Array
     """(B, Q, H): A'F. Block k's best approximation of F is A_k @ its rows of this."""
-    rank: Array
-    """(B,), float64: how many of the H eigenvalues are not null."""
 
 
 def integrate(gram: Array, feature_weights: Array, n_components: int) -> Integration:
@@ -43,5 +41,4 @@ def integrate(gram: Array, feature_weights: Array, n_components: int) -> Integra
     real = values > NULL_EIGENVALUE
     inverse_roots = xp.where(real, 1 / xp.sqrt(xp.where(real, values, 1.0)), 0.0)
     common = roots * vectors * inverse_roots[..., None, :]
-    rank = xp.sum(xp.astype(real, xp.float64), axis=-1)
-    return Integration(xp.where(real, values, 0.0), common, gram @ common, rank)
+    return Integration(xp.where(real, values, 0.0), common, gram @ common)

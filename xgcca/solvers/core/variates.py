@@ -20,10 +20,13 @@ def common_variates(
     return total / namespace(total).where(weight > 0, weight, float("inf"))
 
 
-def orthonormaliser(variates: Array, weights: Array | None) -> tuple[Array, Array]:
+def orthonormaliser(
+    variates: Array, weights: Array | None, has: Array | None
+) -> tuple[Array, Array]:
     """The centre (H,) and triangular matrix (H, H) that make variates (n, H) orthonormal."""
     xp = namespace(variates)
     weights = xp.ones_like(variates[:, 0]) if weights is None else weights
+    weights = weights if has is None else weights * has
     centre = weights @ variates / xp.sum(weights)
     factor = cholesky(gram((variates - centre) * xp.sqrt(weights)[:, None]))[0]
     return centre, inverse(factor).mT

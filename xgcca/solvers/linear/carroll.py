@@ -7,7 +7,7 @@ variates are then the leading singular vectors of all the whitened blocks, side 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xgcca.solvers.core.algebra import dot, join, norm, reciprocal
+from xgcca.solvers.core.algebra import EPSILON, dot, join, norm, reciprocal
 from xgcca.solvers.core.integrator import NULL_EIGENVALUE
 from xgcca.solvers.core.signs import upright
 from xgcca.solvers.linear.components.pairwise import balanced
@@ -140,7 +140,7 @@ def leading_variates(
         noise=xp.zeros_like(lengths),
         free_rows=xp.full_like(lengths[:, :1], features.shape[2]),
         n_scores=features.shape[2],
-        epsilon=2.0**-52,
+        epsilon=EPSILON["float64"],
     )
     scores = leading_scores(whole, n_components)
     values = dot(scores, scores)

@@ -11,7 +11,7 @@ from functools import partial
 
 from xgcca.solvers.core.batch import choose
 from xgcca.solvers.network.descent import Progress, Stop, descend
-from xgcca.solvers.network.jacobians import gauss_newton, head_curvature, penalised, plus_diagonal
+from xgcca.solvers.network.jacobians import gauss_newton, head_curvature, penalised
 from xgcca.solvers.network.modules import flatten
 from xgcca.solvers.network.objective import (
     Network,
@@ -28,7 +28,7 @@ from xgcca.solvers.network.objective import (
     with_penalty,
 )
 from xgcca.solvers.network.samples import Piece, Sums
-from xgcca_backends import Array, eigh, inner_products, namespace, solve_positive
+from xgcca_backends import Array, add_to_diagonal, eigh, inner_products, namespace, solve_positive
 
 # Levenberg–Marquardt steps in one Step 1. More gain little, since the variates then move.
 _INNER_STEPS = 2
@@ -94,7 +94,7 @@ def _propose(
     own = xp.broadcast_to(own, (*head.shape[:2], *own.shape[2:]))
     top = xp.concat([hidden, cross], axis=-1)
     bottom = xp.concat([cross.mT, head_curvature(own, problem.n_components)], axis=-1)
-    matrix = plus_diagonal(xp.concat([top, bottom], axis=-2), damping[..., None])
+    matrix = add_to_diagonal(xp.concat([top, bottom], axis=-2), damping[..., None])
     right = xp.concat([gradient, flatten([by_head])], axis=-1)
     step = solve_positive(matrix, right[..., None])[0][..., 0]
     size = parameters.shape[-1]

@@ -14,7 +14,15 @@ from math import prod
 from xgcca.solvers.network.modules import backward, flatten, times_slope
 from xgcca.solvers.network.objective import Objective
 from xgcca.solvers.network.samples import Piece, Sums
-from xgcca_backends import Array, Backend, backend_of, inner_products, namespace, sum_over_rows
+from xgcca_backends import (
+    Array,
+    Backend,
+    add_to_diagonal,
+    backend_of,
+    inner_products,
+    namespace,
+    sum_over_rows,
+)
 
 
 def _rooted(piece: Piece, index: int, values: Array) -> Array:
@@ -135,17 +143,9 @@ def penalised(
         diagonal = xp.where(group.squared, xp.abs(ratio), diagonal)
     hidden *= chain[..., None]
     hidden *= chain[..., None, :]
-    hidden = plus_diagonal(hidden, diagonal + penalty.decay * chain * chain)
+    hidden = add_to_diagonal(hidden, diagonal + penalty.decay * chain * chain)
     size = own.shape[-1]
     return hidden, chain[..., None] * cross, own + problem.ridges[index][..., -size:, -size:]
-
-
-def plus_diagonal(matrices: Array, values: Array) -> Array:
-    """It may overwrite the matrices."""
-    xp, size = namespace(matrices), matrices.shape[-1]
-    flat = xp.reshape(matrices, (*matrices.shape[:-2], -1))
-    flat[..., :: size + 1] += values
-    return xp.reshape(flat, matrices.shape)
 
 
 def head_curvature(own: Array, n_components: int) -> Array:

@@ -8,12 +8,12 @@ from xgcca.solvers.network.objective import Objective, weighted
 from xgcca.solvers.network.samples import Layout, ModuleRows, Piece, Streamed, Sums
 from xgcca_backends import Array, inner_products, namespace
 
-Variates = Callable[[Piece], list[Array]]
+VariatesOnRows = Callable[[Piece], list[Array]]
 """On a piece's rows, for each group: (B, M or 1, H, n)."""
 
 
 def input_loadings(
-    problem: Objective, rows: ModuleRows, variates: Variates, n_members: int
+    problem: Objective, rows: ModuleRows, variates: VariatesOnRows, n_members: int
 ) -> list[Array]:
     """(B, p, H) per module, over its own rows. A constant input gets 0."""
     layout, xp = problem.layout, problem.layout.backend.xp
@@ -44,12 +44,12 @@ def _sums(scaled: Array, values: Array, common: Array) -> Sequence[Array]:
     return inner_products(scaled, common), namespace(values).vecdot(scaled, values)[..., None]
 
 
-def _input_sums(variates: Variates, piece: Piece) -> Sums:
+def _input_sums(variates: VariatesOnRows, piece: Piece) -> Sums:
     pairs = enumerate(zip(piece.inputs, variates(piece), strict=True))
     return tuple(s for i, (x, common) in pairs for s in _sums(weighted(piece, i, x), x, common))
 
 
-def _column_sums(layout: Layout, variates: Variates, *chunks: Array | None) -> Sums:
+def _column_sums(layout: Layout, variates: VariatesOnRows, *chunks: Array | None) -> Sums:
     xp, piece, count = layout.backend.xp, layout.piece(*chunks), len(layout.encoders)
     weights = xp.unstack(piece.weights_by_module(), axis=1)
     sums: list[Array] = []

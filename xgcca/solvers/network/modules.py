@@ -103,8 +103,8 @@ def forward(
         if straight is None:
             values = TRANSFERS[name].apply(values)
         else:
-            bent = TRANSFERS[name].apply(xp.asarray(values, copy=True))
-            values = xp.where(straight[depth], values, bent)
+            nonlinear = TRANSFERS[name].apply(xp.asarray(values, copy=True))
+            values = xp.where(straight[depth], values, nonlinear)
         values[..., -1, :] = 1.0
         activations.append(values)
     return activations

@@ -114,8 +114,8 @@ class ModuleRows:
         sources = (*(rows.sources[block] for block in order), *aligned)
         if rows.present is None:
             return cls(sources, rows.weights, None)
-        xp, unweighted = rows.backend.xp, rows._replace(weights=None)
-        present = xp.stack([unweighted.counts_in(block) for block in order], axis=1)
+        xp = rows.backend.xp
+        present = xp.stack([rows.presence(block) for block in order], axis=1)
         if is_linear:
             return cls(sources, rows.weights, present)
         # A row that only one block has says nothing of agreement, and any network would fit it.
@@ -232,7 +232,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Table(Piece):
+class PatternTable(Piece):
     """Each module's distinct inputs, c after padding, in place of rows."""
 
     counts: tuple[Array, ...]
@@ -303,7 +303,7 @@ class Held:
     def mean(self, function: Callable[[Piece], Sums], n_members: int) -> Sums:
         piece, layout = self.piece, self.piece.layout
         row_bytes = layout.row_bytes(n_members)
-        if isinstance(piece, Table) or self.keeps_activations(n_members):
+        if isinstance(piece, PatternTable) or self.keeps_activations(n_members):
             return _divided(function(piece), self.total)
         sources = [rows_first(array) for array in (piece.weights, piece.present, *piece.inputs)]
         on_chunk = partial(_on_inputs, function, layout)
@@ -382,7 +382,7 @@ def tabulate(layout: Layout, rows: ModuleRows, patterns: Sequence[Array]) -> Hel
     ]
     layout = replace(layout, dtype="float64")
     by_group = tuple(part.mT for part in unstack_modules(counts, shapes))
-    table = Table(
+    table = PatternTable(
         layout, layout.inputs([*padded, *[None] * len(padded)]), None, None, by_group, cross_table
     )
     return Held(table, rows.total(backend))

@@ -92,7 +92,7 @@ def components(
                 own = slice(None) if j == len(operators) else slice(j, j + 1)
                 tau = optimal_tau(operators[own], (rows.operators or operators)[own], rows.weights)
             else:
-                tau = _given_tau(spec, operator)
+                tau = given_tau(spec, operator)
             if last is None:
                 blocks.append(first_block(operator, spec, tau, problem, j))
             else:
@@ -226,10 +226,10 @@ def after_own_score(block: DeflatedBlock, found: Found, spec: BlockSpec) -> Defl
     assert isinstance(block.operator, Deflatable)
     operator, deflator = block.operator.without_score(found.score)
     removal = _Removal("scores", found, found.score, deflator, True)
-    return _next_block(block, removal, operator, spec, _given_tau(spec, operator))
+    return _next_block(block, removal, operator, spec, given_tau(spec, operator))
 
 
-def _given_tau(spec: BlockSpec, operator: Operator) -> Array:
+def given_tau(spec: BlockSpec, operator: Operator) -> Array:
     return operator.backend.asarray(spec.tau, "float64")[:, None, None]
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
-from xgcca.solvers.core.algebra import dot, join
+from xgcca.solvers.core.algebra import dot, join, spans
 from xgcca.solvers.linear.ascent.component import Optimum
 from xgcca.solvers.linear.components.deflation import Found, RowView, components
 from xgcca.solvers.linear.components.scoring import BlockMap, ScoreMap
@@ -140,10 +139,9 @@ def _score_map(
 ) -> ScoreMap:
     xp = namespace(weights[0])
     own_deflators = [
-        [stage[j] for stage in deflators if stage[j] is not None] for j in range(problem.n_blocks)
+        [own[j] for own in deflators if own[j] is not None] for j in range(problem.n_blocks)
     ]
-    ends = list(accumulate(operator.width for operator in prepared.operators))
-    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    columns = spans(operator.width for operator in prepared.operators)
     common = None
     if problem.deflates_by_superblock:
         joint = [join(list(parts), axis=-1) for parts in zip(*own_deflators, strict=True)]
@@ -156,9 +154,9 @@ def _score_map(
     ):
         own = weights[j][:, : problem.n_components[j], :]
         rotations = own if common is not None else _rotated(own, taken)
-        in_superblock = weights[-1][:, :, spans[j]] if problem.superblock else None
+        in_superblock = weights[-1][:, :, columns[j]] if problem.superblock else None
         if common is not None:
-            share = common[:, :, spans[j]]
+            share = common[:, :, columns[j]]
         else:
             share = None if in_superblock is None else _rotated(in_superblock, taken, rotations)
         maps.append(

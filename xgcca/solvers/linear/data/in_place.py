@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xgcca.solvers.core.algebra import join, product, reciprocal
+from xgcca.solvers.core.algebra import EPSILON, join, product, reciprocal
 from xgcca.solvers.core.nuisance import Centring
 from xgcca.solvers.core.regression import label_tables
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Standardiser
 from xgcca.solvers.linear.data.operators import ChunkFunction, Implicit, Operator
 from xgcca.solvers.linear.data.raw import RawRows
-from xgcca.solvers.linear.data.scatter import EPSILON
 from xgcca.solvers.linear.updates.tensors import Contraction
 from xgcca_backends import Array, Source, is_resident, namespace, to_host
 

@@ -8,10 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, Self
 
-from xgcca.solvers.core.algebra import dot, join, product, reciprocal
+from xgcca.solvers.core.algebra import dot, join, product, reciprocal, spans
 from xgcca.solvers.core.batch import SHARED
 from xgcca.solvers.linear.data.raw import RawRows
 from xgcca.solvers.linear.updates.tensors import Contraction
@@ -308,8 +307,7 @@ class Joined(Operator):
     parts: tuple[Operator, ...]
 
     def split(self, columns: Array) -> list[Array]:
-        ends = list(accumulate(part.width for part in self.parts))
-        return [columns[..., start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return [columns[..., own] for own in spans(part.width for part in self.parts)]
 
     def times(self, weights: Array) -> Array:
         return sum(p.times(w) for p, w in zip(self.parts, self.split(weights), strict=True))

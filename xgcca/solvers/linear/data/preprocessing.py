@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from xgcca.solvers.core.algebra import join, norm, reciprocal
+from xgcca.solvers.core.algebra import EPSILON, join, norm, reciprocal
 from xgcca.solvers.core.moments import shifted
 from xgcca.solvers.core.nuisance import Centring, Nuisance
 from xgcca.solvers.core.regression import Regression
@@ -20,7 +20,7 @@ from xgcca.solvers.linear.costs import is_for_host
 from xgcca.solvers.linear.data import adjusted_scatter
 from xgcca.solvers.linear.data.in_place import in_place
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
-from xgcca.solvers.linear.data.scatter import EPSILON, Scatter
+from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.data.shrinkage import column_squares
 from xgcca.solvers.linear.subspace.leading import leading_scores
 from xgcca_backends import (

@@ -10,11 +10,16 @@ K is 1, or J when blocks lack different rows.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from math import prod
 from typing import Self
 
-from xgcca.solvers.core.algebra import reciprocal, shifted_factor, triangular_inverse
+from xgcca.solvers.core.algebra import (
+    EPSILON,
+    reciprocal,
+    shifted_factor,
+    spans,
+    triangular_inverse,
+)
 from xgcca.solvers.core.moments import Moments, from_sums, spread_rows, typical_row
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import safe_dtype
@@ -39,7 +44,6 @@ from xgcca_backends import (
     sum_over_rows,
 )
 
-EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 # Narrower blocks are quicker to copy side by side than to multiply pair by pair.
 _LEAST_MEAN_WIDTH = 100
 _SAMPLE_ROWS = 48
@@ -91,7 +95,7 @@ class Scatter:
 
     @property
     def columns(self) -> list[slice]:
-        return _slices(self.widths)
+        return spans(self.widths)
 
     def mask_of(self, block: int) -> int:
         return block if self.counts.shape[-1] > 1 else 0
@@ -160,10 +164,6 @@ class Scatter:
         counts = xp.take(xp.take(counts, owner, axis=1), owner, axis=2)
         half = offset[:, :, None] * (sums - counts / 2 * offset[:, None, :])
         return self.products - half - half.mT
-
-
-def _slices(widths: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
 def _needs_no_copy(rows: WeightedRows, dtype: str) -> bool:
@@ -243,7 +243,7 @@ def _sums_in_place(weights: None, present: None, *chunks: Array) -> tuple[Array,
     backend, n_rows = backend_of(chunks[0]), chunks[0].shape[0]
     xp = backend.xp
     parts = [xp.reshape(chunk, (n_rows, -1)) for chunk in chunks]
-    columns = _slices([part.shape[1] for part in parts])
+    columns = spans([part.shape[1] for part in parts])
     products = xp.empty((columns[-1].stop,) * 2, dtype=xp.float64, device=backend.device)
     for j, (part, own) in enumerate(zip(parts, columns, strict=True)):
         products[own, own] = gram(part)

@@ -18,6 +18,7 @@ from xgcca.solvers.linear.components.deflation import (
     after_own_score,
     best_component,
     first_block,
+    given_tau,
 )
 from xgcca.solvers.linear.data.operators import Deflatable, Operator, Stored, joined
 from xgcca.solvers.linear.permutation.rearranged import rearranged
@@ -105,8 +106,7 @@ def _closed_form(step: _Step) -> Statistic | None:
 
 def _block(operator: Operator, problem: Problem, component: int, j: int) -> DeflatedBlock:
     spec = problem.specs[component][j]
-    tau = operator.backend.asarray(spec.tau, "float64")[:, None, None]
-    return first_block(operator, spec, tau, problem, j)
+    return first_block(operator, spec, given_tau(spec, operator), problem, j)
 
 
 def is_deflated(problem: Problem, block: int, component: int) -> bool:

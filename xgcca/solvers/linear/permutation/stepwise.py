@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
-from xgcca.solvers.core.algebra import join, shifted_factor, unit
+from xgcca.solvers.core.algebra import EPSILON, join, shifted_factor, unit
 from xgcca.solvers.core.batch import take_members
 from xgcca.solvers.core.rearrangement import Rearrangement
 from xgcca.solvers.linear.data.operators import Deflatable, Stored
@@ -80,5 +80,5 @@ def _shortened(vectors: list[Array], moves: list[Rearrangement]) -> list[Array]:
         some = take_members(tuple(moves), members[start : start + size], backend)
         moved = [move.apply(own).mT for move, own in zip(some, vectors, strict=True)]
         grams.append(gram(join(moved, axis=2)))
-    roots = shifted_factor(namespace(grams[0]).concat(grams), 2.0**-52)[0]
+    roots = shifted_factor(namespace(grams[0]).concat(grams), EPSILON["float64"])[0]
     return [roots[:, start:end, :] for start, end in pairwise(ends)]

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Self
 
 from xgcca.solvers.core.algebra import (
+    EPSILON,
     join,
     product,
     reciprocal,
     shifted_factor,
+    spans,
     triangular_inverse,
 )
 from xgcca.solvers.linear.data.operators import Stored
 from xgcca.solvers.linear.subspace.basis import Basis
 from xgcca_backends import Array, Backend, inner_products, namespace
-
-_EPSILON = 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class Subspace:
 
     @property
     def spans(self) -> list[slice]:
-        ends = accumulate((basis.size for basis in self.bases), initial=0)
-        return [slice(*bounds) for bounds in pairwise(ends)]
+        return spans(basis.size for basis in self.bases)
 
     def with_basis(self, j: int, basis: Basis, n_same: int) -> Self:
         """With another basis for block j, whose first `n_same` scores are as they were."""
@@ -65,7 +63,7 @@ class Reduction:
         lengths = xp.sqrt(xp.linalg.diagonal(products))[:, None, :]
         balance = reciprocal(lengths)
         absent = xp.where(lengths > 0, 0.0, backend.eye(products.shape[-1]))
-        factor, shift = shifted_factor(balance.mT * products * balance + absent, _EPSILON)
+        factor, shift = shifted_factor(balance.mT * products * balance + absent, EPSILON["float64"])
         root = factor.mT * lengths
         operators = tuple(
             Stored(
@@ -74,7 +72,7 @@ class Reduction:
                 noise=3 * shift**0.5 * lengths[:, 0, own] + backend.asarray(basis.noise),
                 free_rows=backend.asarray(basis.operator.free_rows),
                 n_scores=root.shape[1],
-                epsilon=_EPSILON,
+                epsilon=EPSILON["float64"],
             )
             for basis, own in zip(subspace.bases, subspace.spans, strict=True)
         )

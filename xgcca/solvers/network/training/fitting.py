@@ -14,7 +14,7 @@ from xgcca.solvers.network.absent_rows import over_shared_rows
 from xgcca.solvers.network.descent import Progress
 from xgcca.solvers.network.fitted import Module, extract_modules
 from xgcca.solvers.network.harmonics import SUSPECT, harmonics_among
-from xgcca.solvers.network.loadings import Variates, input_loadings
+from xgcca.solvers.network.loadings import VariatesOnRows, input_loadings
 from xgcca.solvers.network.objective import Integrated, Objective, finish, outputs, variates
 from xgcca.solvers.network.samples import hold
 from xgcca.solvers.network.training.batches import FEW_ROWS, Batch, Settings, Terms
@@ -155,7 +155,7 @@ def _harmonics(batch: Batch, result: Integrated, count: int) -> Array:
 def _conclude(batch: Batch, problem: Objective, result: Integrated, progress: Progress) -> Fits:
     backend, architecture, xp = batch.layout.backend, batch.architecture, batch.layout.backend.xp
     network, mixture, places = result.network, None, np.argsort(architecture.order)
-    common: Variates = partial(variates, network=network)
+    common: VariatesOnRows = partial(variates, network=network)
     if batch.layout.is_linear and batch.layout.has_absent_rows:
         network, mixture, common = over_shared_rows(batch.layout, batch.rows, result)
         mixture = xp.take(mixture, backend.asarray(places), axis=2)

@@ -11,7 +11,7 @@ from xgcca.solvers.core.folds import Folds, HeldOut, units_by_key
 from xgcca.solvers.network.accelerated import accelerate
 from xgcca.solvers.network.descent import Stop
 from xgcca.solvers.network.objective import CrossProducts, Network, moments, outputs
-from xgcca.solvers.network.samples import Held, Piece, Table, hold
+from xgcca.solvers.network.samples import Held, PatternTable, Piece, hold
 from xgcca.solvers.network.tracking import follow_heads
 from xgcca.solvers.network.training.batches import Batch, Parameters, RowSample
 from xgcca_backends import Array, to_host
@@ -101,7 +101,7 @@ class FoldFits:
     def piece(self) -> Piece:
         """The rows themselves, in memory."""
         passes = self.problem.sample
-        if isinstance(passes, Held) and not isinstance(passes.piece, Table):
+        if isinstance(passes, Held) and not isinstance(passes.piece, PatternTable):
             return passes.piece
         return hold(self.batch.layout, self.batch.rows).piece
 

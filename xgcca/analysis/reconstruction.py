@@ -319,7 +319,7 @@ class Residuals:
         loadings[0] += mean
         schema = indicator_schema(rows.model.schema.blocks[j])
         values = (design @ loadings).reshape(-1, *schema.shape)
-        return _like_block(values, schema, rows.origin.kinds[j], rows.origin)
+        return _like_block(values, schema, rows.origin.libraries[j], rows.origin)
 
     @cached_property
     def particular_scores(self) -> Any:

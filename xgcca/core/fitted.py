@@ -95,8 +95,8 @@ class HoldsFit(Generic[Solution]):
 
     def _unlabelled(self) -> Self:
         """The same model, with results that are lists of NumPy arrays."""
-        plain, kinds = copy(self), (None,) * len(self._schema.blocks)
-        plain._fitted = replace(self._fit_record, origin=Origin(False, kinds, HOST))
+        plain, libraries = copy(self), (None,) * len(self._schema.blocks)
+        plain._fitted = replace(self._fit_record, origin=Origin(False, libraries, HOST))
         return plain
 
     def _per_block(self, values: Sequence[Any]) -> Any:

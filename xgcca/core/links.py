@@ -15,6 +15,6 @@ def link_matrix(count: int, hub: int | None, itself: bool = False) -> tuple[tupl
     )
 
 
-def pair_weights(shares: Sequence[float]) -> Array:
+def pair_weights(shares: Sequence[float], hub: int | None = None) -> Array:
     """A pair of blocks counts by the product of their weights."""
-    return np.outer(shares, shares) * (1 - np.eye(len(shares))) / np.mean(shares) ** 2
+    return np.outer(shares, shares) * link_matrix(len(shares), hub) / np.mean(shares) ** 2

@@ -264,7 +264,7 @@ def dataset_of(
     labelled = [block for block in blocks[: len(blocks) - outcome] if block and block.kind]
     origin = Origin(
         keyed,
-        kinds=tuple(block.kind if block else None for block in blocks),
+        libraries=tuple(block.kind if block else None for block in blocks),
         home=_home(arrays),
         index=table.index if labelled else None,
         row_dimension=next((b.row_dimension for b in labelled if b.row_dimension), "row"),

@@ -55,7 +55,7 @@ class Origin:
 
     keyed: bool
     """Whether the blocks came in a dict."""
-    kinds: tuple[str | None, ...]
+    libraries: tuple[str | None, ...]
     """Per block: "pandas", "xarray", another frame library's name, or None for an array."""
     home: Backend
     """Where the input's arrays live."""
@@ -125,7 +125,7 @@ class Dataset:
     """float64 (n, c) on the backend, with categories as indicators. Finite once repaired."""
     within: Array | None = None
     """Codes of the labels within which the blocks are centred, int64 (n,) on the host."""
-    origin: Origin = Origin(keyed=False, kinds=(), home=HOST)
+    origin: Origin = Origin(keyed=False, libraries=(), home=HOST)
     repair: Repair = Repair()
     unfilled: "Dataset | None" = None
     """The same rows before imputation, if any cell was imputed."""

@@ -36,31 +36,35 @@ def plain(array: Array, origin: Origin) -> Array:
         return origin.home.xp.asarray(origin.home.asarray(array), copy=True)
 
 
-def _common_kind(origin: Origin) -> str | None:
-    """The richest kind of label among the blocks; an outcome's does not count."""
-    kinds = [kind for kind in origin.kinds[: len(origin.kinds) - origin.outcome] if kind]
-    return next((kind for kind in ("pandas", "xarray", *kinds) if kind in kinds), None)
+def _common_library(origin: Origin) -> str | None:
+    """The library with the richest labels among the blocks; an outcome's does not count."""
+    libraries = [
+        library for library in origin.libraries[: len(origin.libraries) - origin.outcome] if library
+    ]
+    return next(
+        (library for library in ("pandas", "xarray", *libraries) if library in libraries), None
+    )
 
 
 def by_row(array: Array, origin: Origin) -> Any:
     """Label an array (n, H)."""
-    kind, lazy = _common_kind(origin), compat.is_dask_array(array)
-    if kind is None or (lazy and kind != "xarray"):
+    library, lazy = _common_library(origin), compat.is_dask_array(array)
+    if library is None or (lazy and library != "xarray"):
         return array if lazy else plain(array, origin)
     columns = component_names(array.shape[1])
-    return frame_of(array, kind, origin.index, columns, origin.row_dimension)
+    return frame_of(array, library, origin.index, columns, origin.row_dimension)
 
 
 def frame_of(
-    array: Array, kind: str, index: Any, columns: Sequence[str], row_dimension: str = "row"
+    array: Array, library: str, index: Any, columns: Sequence[str], row_dimension: str = "row"
 ) -> Any:
-    """A matrix in the labelled type of the library `kind`."""
+    """A matrix in the labelled type of a library."""
     values = array if compat.is_dask_array(array) else to_host(array).copy()
-    if kind == "xarray":
+    if library == "xarray":
         return _xarray(values, (row_dimension,), (index, columns))
-    if kind == "pandas":
+    if library == "pandas":
         return import_module("pandas").DataFrame(values, index=index, columns=columns, copy=False)
-    return nw.from_numpy(values, list(columns), backend=kind).to_native()  # type: ignore[arg-type]
+    return nw.from_numpy(values, list(columns), backend=library).to_native()  # type: ignore[arg-type]
 
 
 def _xarray(values: Array, dimensions: Sequence[str], labels: Sequence[Any]) -> Any:
@@ -83,12 +87,12 @@ def _xarray(values: Array, dimensions: Sequence[str], labels: Sequence[Any]) -> 
 def by_variable(array: Array, block: int, schema: Schema, origin: Origin) -> Any:
     """Label an array (*shape, H), before or after the expansion of nominal columns."""
     if block == len(schema.blocks):
-        kind = _common_kind(origin)
-        return _labelled(array, kind and _superblock(array.shape[0], schema), kind, origin)
+        library = _common_library(origin)
+        return _labelled(array, library and _superblock(array.shape[0], schema), library, origin)
     source = schema.blocks[block]
     if (expanded := indicator_schema(source)).shape == tuple(array.shape[:-1]):
         source = expanded
-    return _labelled(array, source, _block_kind(block, origin), origin)
+    return _labelled(array, source, _block_library(block, origin), origin)
 
 
 def by_mode(array: Array, block: int, mode: int, rank: int, schema: Schema, origin: Origin) -> Any:
@@ -102,13 +106,13 @@ def by_mode(array: Array, block: int, mode: int, rank: int, schema: Schema, orig
         dimensions=whole.dimensions and (whole.dimensions[mode],),
         coordinates=whole.coordinates and (whole.coordinates[mode],),
     )
-    return _labelled(array, source, _block_kind(block, origin), origin, rank)
+    return _labelled(array, source, _block_library(block, origin), origin, rank)
 
 
-def _block_kind(block: int, origin: Origin) -> str | None:
-    if origin.outcome and block == len(origin.kinds) - 1:
-        return _common_kind(origin)
-    return origin.kinds[block]
+def _block_library(block: int, origin: Origin) -> str | None:
+    if origin.outcome and block == len(origin.libraries) - 1:
+        return _common_library(origin)
+    return origin.libraries[block]
 
 
 def mode_labels(block: BlockSchema) -> list[Sequence[Any]]:
@@ -129,18 +133,18 @@ def _superblock(width: int, schema: Schema) -> BlockSchema:
     return BlockSchema("superblock", (width,), coordinates=(labels,))
 
 
-def _labelled(array: Array, block: Any, kind: str | None, origin: Origin, rank: int = 1) -> Any:
-    if kind is None or (kind != "xarray" and array.ndim > 2):
+def _labelled(array: Array, block: Any, library: str | None, origin: Origin, rank: int = 1) -> Any:
+    if library is None or (library != "xarray" and array.ndim > 2):
         return plain(array, origin)
     columns = component_names(array.shape[-1], rank)
-    if kind == "xarray":
+    if library == "xarray":
         dimensions = block.dimensions or ("variable",)
         labels = (*(block.coordinates or (None,) * len(block.shape)), columns)
         return _xarray(to_host(array).copy(), dimensions, labels)
     (names,) = mode_labels(block)
-    if kind == "pandas":
-        return frame_of(array, kind, import_module("pandas").Index(list(names)), columns)
+    if library == "pandas":
+        return frame_of(array, library, import_module("pandas").Index(list(names)), columns)
     # These frames have no index, so the names take a column.
     values = dict(zip(columns, to_host(array).T.copy(), strict=True))
     named = {"variable": [str(name) for name in names]} | values
-    return nw.from_dict(named, backend=kind).to_native()  # type: ignore[arg-type]
+    return nw.from_dict(named, backend=library).to_native()  # type: ignore[arg-type]

@@ -22,7 +22,9 @@ def restored(values: list[Array], data: Dataset, trained: Origin, blocks: Any) -
     for j, (own, schema) in enumerate(zip(values, shown.blocks, strict=True)):
         is_given = data.sources[j] is not None
         # A block that was left out comes back as training had it, unless nothing here has labels.
-        kind = origin.kinds[j] if is_given or not any(origin.kinds) else trained.kinds[j]
+        kind = (
+            origin.libraries[j] if is_given or not any(origin.libraries) else trained.libraries[j]
+        )
         if schema.unobserved:
             own.reshape(len(own), -1)[:, schema.unobserved] = np.nan
         results.append(_as_given(own, schema, kind, origin, next(items) if is_given else None))

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from xgcca.core.block_weights import block_shares
 from xgcca.core.checks import as_list, number_within, one_of, whole_number
+from xgcca.core.links import pair_weights
 from xgcca.core.replicates import PermutedStatistics, Replicates
 from xgcca.core.variates import VariatesEstimator
 from xgcca.inputs import Dataset, describe, per_block, with_indicators
@@ -55,10 +56,11 @@ class CarrollSolution:
     centre: Array
     """(H,), and `turn` (H, H): from the weighted mean of the blocks' scores to the variates."""
     turn: Array
-    scatter: Scatter | None = None
-    taus: tuple[float, ...] | None = None
-    """As used. A file of format 1 has None."""
-    route: str = ""
+    scatter: Scatter | None
+    taus: tuple[float, ...]
+    route: str
+    links: Array
+    """(J, J): how much each pair of blocks counts in `score`."""
 
 
 class _Plan(NamedTuple):
@@ -239,7 +241,13 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
             scatter,
             tuple(tau for (tau,) in result.shrinkage.taus),
             route,
+            pair_weights(plan.block_weights, data.schema.response),
         )
+
+    def _links(self, data: Dataset | None = None) -> Any:
+        if data is None:
+            return self._solution.links
+        return pair_weights(block_shares(self.block_weights, data.schema), data.schema.response)
 
     def _variates(self, data: Dataset) -> Array:
         solution, move = self._solution, data.backend.asarray
@@ -284,7 +292,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
         )
 
     def _permuted_statistics(self, data: Dataset) -> PermutedStatistics:
-        plan, taus = self._plan(data), self._solution.taus or ()
+        plan, taus = self._plan(data), self._solution.taus
         shares = [
             share * (1 - tau if asked is None else 1)
             for share, tau, (asked,) in zip(plan.block_weights, taus, plan.taus, strict=True)
@@ -294,7 +302,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
 
     def _summary_facts(self) -> list[tuple[str, ...]]:
         solution = self._solution
-        taus = solution.taus or ()
+        taus = solution.taus
 
         def explained(loadings: Array) -> Array:
             return namespace(loadings).mean(loadings[0, ...] ** 2, axis=1)
@@ -327,8 +335,7 @@ class GCCA(LinearEstimator[CarrollSolution], VariatesEstimator[CarrollSolution])
     @property
     def tau_(self) -> Any:
         """Per block, τ as used."""
-        taus = self._solution.taus or per_block(as_list(self.tau), self._schema, "tau", 0.0)
-        return self._per_block(taus)
+        return self._per_block(self._solution.taus)
 
     @property
     def block_weights_(self) -> Any:

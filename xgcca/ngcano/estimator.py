@@ -187,8 +187,8 @@ class NGCANO(VariatesEstimator[NetworkSolution]):
 
     def _links(self, data: Dataset | None = None) -> Any:
         if data is not None:
-            return pair_weights(self._settings(data).block_weights)
-        return super()._links() if self._solution.links is None else self._solution.links
+            return pair_weights(self._settings(data).block_weights, data.schema.response)
+        return self._solution.links
 
     def _standardisers(self) -> list[Standardiser]:
         codings = (module.coding for module in self._solution.modules)

@@ -49,8 +49,8 @@ class NetworkSolution:
     history: Array
     converged: bool
     validation: Validation | None
-    links: Array | None = None
-    """(K, K) on the host: how much each pair of blocks counts in `score`. None is equally."""
+    links: Array
+    """(K, K) on the host: how much each pair of blocks counts in `score`."""
 
 
 def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkSolution:
@@ -89,7 +89,7 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
         data.backend.asarray(count * np.array(fits.progress.histories[0])),
         fits.progress.converged[0],
         None if evidence is None else validation_of(evidence, data, scores, shares),
-        pair_weights(shares),
+        pair_weights(shares, data.schema.response),
     )
 
 

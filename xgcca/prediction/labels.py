@@ -43,7 +43,7 @@ def labelled_rows(
     if library == "default" or (library is None and origin.index is None):
         return values
     if library is not None:
-        origin = replace(origin, kinds=(library,), outcome=False)
+        origin = replace(origin, libraries=(library,), outcome=False)
     columns = values.reshape(len(values), -1)
     if values.ndim == 1:
         names = ["prediction" if is_prediction else "decision"]

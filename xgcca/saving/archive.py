@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from xgcca.saving.consistency import check_estimator
-from xgcca.saving.migration import from_format_1
+from xgcca.saving.migration import complete_format_1, from_format_1
 from xgcca.saving.values import FileDecoder, FileEncoder, is_estimator
 from xgcca_backends import Array
 
@@ -144,8 +144,11 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
 
 
 def _model(document: Any, read_array: Callable[[int], Array], backend: str | None) -> Any:
-    node = from_format_1(document["model"]) if document["format"] == 1 else document["model"]
-    model = FileDecoder(read_array, backend).decode(node)
+    decode = FileDecoder(read_array, backend).decode
+    if document["format"] == 1:
+        complete_format_1(model := decode(from_format_1(document["model"])))
+    else:
+        model = decode(document["model"])
     check_estimator(model)
     return model
 

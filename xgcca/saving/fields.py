@@ -78,7 +78,7 @@ RECORDS = {
     "origin": _record(
         Origin,
         keyed="flag",
-        kinds="blocks optional text",
+        libraries="blocks optional text",
         home="value",
         index="optional labels:n",
         row_dimension="value",
@@ -133,8 +133,9 @@ RECORDS = {
         centre="[H]",
         turn="[H,H]",
         scatter="optional scatter",
-        taus="optional blocks number",
+        taus="blocks number",
         route="text",
+        links="[J,J]",
     ),
     "score_map": _record(
         ScoreMap,
@@ -191,7 +192,7 @@ RECORDS = {
         history="[_]",
         converged="flag",
         validation="optional validation",
-        links="optional [J,J]",
+        links="[J,J]",
     ),
     "module": _record(
         Module,

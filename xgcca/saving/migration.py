@@ -1,6 +1,13 @@
 """From format 1, which named each record by the path of its class, to format 2."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+
+from xgcca.core.checks import as_list
+from xgcca.core.links import link_matrix
+from xgcca.inputs import per_block
 
 _RECORDS = {
     "base.Fit": "fit",
@@ -45,9 +52,10 @@ _ADDED: dict[str, dict[str, Any]] = {
     "repair": {"covariates": None},
     "schema": {"within": False, "covariates": None},
     "block": {"unobserved": {"tuple": []}, "pooled": None, "adjusted": False},
-    "gcca": {"route": "", "taus": None},
+    "gcca": {"links": None, "route": "", "taus": None},
 }
 """By record or estimator, what format 1 lacks, with the value that gives its results."""
+_RENAMED = {"kinds": "libraries"}
 
 
 def from_format_1(node: Any) -> Any:
@@ -62,7 +70,21 @@ def from_format_1(node: Any) -> Any:
     path, fields, state = from_format_1(arguments)
     record = _RECORDS.get(path.removeprefix("xgcca."))
     name, state = record or path.rpartition(".")[2], dict(state)
-    fields = [list(pair) for pair in (dict(fields) | _ADDED.get(name, {})).items()]
+    named = {_RENAMED.get(field, field): value for field, value in fields}
+    fields = [list(pair) for pair in (named | _ADDED.get(name, {})).items()]
     if record:
         return {"record": [name, fields]}
     return {"estimator": [name, fields, state.get("_fitted"), state.get("_sklearn_output_config")]}
+
+
+def complete_format_1(estimator: Any) -> None:
+    """Fill in the added fields that follow from a decoded estimator's settings and schema."""
+    fit = estimator._fitted
+    if hasattr(fit, "model"):
+        return complete_format_1(fit.model)
+    derived: dict[str, Any] = {}
+    if hasattr(fit.solution, "links"):
+        derived["links"] = np.array(link_matrix(len(fit.schema.blocks), fit.schema.response))
+    if hasattr(fit.solution, "taus"):
+        derived["taus"] = tuple(map(float, per_block(as_list(estimator.tau), fit.schema, "tau", 0)))
+    estimator._fitted = replace(fit, solution=replace(fit.solution, **derived))

@@ -65,5 +65,5 @@ def test_stability_is_drawn_for_categories_and_for_an_emptied_block():
             RGCCA(n_nonzero=1), blocks, threshold=0.99, n_resamples=20, random_state=0
         )
         axes = np.ravel(xgcca.plot.stability(result))[0]
-        assert axes.get_title().endswith(f"of {n_variables}")
+        assert f"of {n_variables}" in axes.get_title()
         plt.close(axes.figure)

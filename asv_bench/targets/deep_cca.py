@@ -100,7 +100,7 @@ def mnist(n_components, **by_hand):
 
 ROWS = {
     "deep-cca-20": mnist(20, n_pcs=100, hidden=112, penalty=1.3e-2, max_iter=24),
-    "deep-cca-50": mnist(50, n_pcs=110, hidden=176, penalty=1.5e-2, max_iter=12),
+    "deep-cca-50": mnist(50, n_pcs=110, hidden=176, penalty=1.5e-2, max_iter=13),
     "many-views": partial(
         against_deep_cca, real_views.six_views, "six views", 10, None, standardise=True
     ),

@@ -59,3 +59,16 @@ def test_held_out_rows_keep_a_subject_whole():
     noise = list(np.random.default_rng(0).standard_normal((3, 160, 8)))
     model = xgcca.NGCANO().fit(xgcca.Blocks(noise, within=np.arange(160) // 2))
     assert abs(model.validation_.held_out) < 0.2
+
+
+@pytest.mark.parametrize("kind", ["binary", "mostly zero"])
+def test_discrete_columns_do_not_give_a_covariate_back(kind):
+    rng = np.random.default_rng(0)
+    age = rng.standard_normal((1600, 1))
+    blocks = [age + rng.standard_normal((1600, 2)) for _ in "ab"]
+    blocks = [1.0 * (b > 0) if kind == "binary" else np.maximum(b - 0.5, 0) for b in blocks]
+    given = xgcca.Blocks(blocks, covariates=age)
+    linear = xgcca.GCCA(1).fit(given[:800]).score(given[800:])
+    assert xgcca.NGCANO(1).fit(given[:800]).score(given[800:]) < linear + 0.05
+    with pytest.warns(UserWarning, match="read what was removed from block"):
+        assert xgcca.NGCANO(1, hidden=16).fit(given[:800]).score(given[800:]) > linear + 0.3

@@ -10,7 +10,7 @@ from xgcca.inputs.categories import Indicators
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.core.standardising import Scaling, Standardiser, UnusableValues, standardise
 from xgcca.solvers.network.coding import Coding, Lookup, category_codes
-from xgcca.solvers.network.samples import matches
+from xgcca.solvers.network.patterns import matches
 from xgcca.solvers.network.training.batches import rows_in_play
 from xgcca.solvers.network.training.blueprints import Columns
 from xgcca_backends import (
@@ -27,7 +27,7 @@ from xgcca_backends import (
 )
 
 _GLIMPSE_ROWS, _GLIMPSE_CELLS = 4096, 1 << 20
-_MOST_PATTERNS = 40
+_MOST_PATTERNS, _FEW_VALUES = 40, 12
 # An ordinal column with more categories rises along this many ramps, between its quantiles.
 _MOST_STEPS = 24
 # A column that leaves its usual value more seldom is scaled as if it did so in this share of rows.
@@ -146,6 +146,20 @@ def standardiser_of(coding: Coding, schema: BlockSchema) -> Standardiser:
         deviation[numeric] = to_host(own.deviation)[0]
         own = replace(own, deviation=put(deviation[None]))
     return replace(own, origin=put(origin), offset=put(offset[None]), scale=put(scale[None]))
+
+
+def has_discrete_column(data: Dataset, block: int) -> bool:
+    """Whether a column that varies takes a few values again and again, or one most of the time."""
+    values = np.sort(_glimpse(data.sources[block], None), axis=0)
+    n_values, n_rows = (
+        1 + (np.diff(values, axis=0) > 0).sum(axis=0),
+        (~np.isnan(values)).sum(axis=0),
+    )
+    half = len(values) // 2
+    has_mode = (values[half:] == values[: len(values) - half]).any(axis=0)
+    return bool(
+        ((n_values > 1) & (has_mode | (n_values <= np.minimum(_FEW_VALUES, n_rows / 3)))).any()
+    )
 
 
 def column_ranges(data: Dataset, block: int, patterns: Array | None = None) -> Array:

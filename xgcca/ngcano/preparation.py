@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from xgcca.inputs import BlockSchema, Dataset, Schema, describe, with_indicators
-from xgcca.ngcano.columns import study_columns
+from xgcca.ngcano.columns import has_discrete_column, study_columns
 from xgcca.solvers.core.folds import held_together
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.network.curvature import curvature_size
@@ -26,6 +26,11 @@ from xgcca_backends import Array, require_memory, to_host
 
 def is_adjusted(schema: Schema, block: int) -> bool:
     return schema.within or (schema.covariates is not None and schema.blocks[block].adjusted)
+
+
+def reveals_adjustment(data: Dataset, block: int) -> bool:
+    """The residual of a discrete value is that value less its fit, which a network can read."""
+    return is_adjusted(data.schema, block) and has_discrete_column(data, block)
 
 
 def as_inputs(data: Dataset) -> Dataset:
@@ -49,7 +54,9 @@ def plan_modules(
     for block, widths in enumerate(settings.hidden):
         is_continuous = is_adjusted(data.schema, block)
         columns = study_columns(data, rows, block, settings.scales[block], is_continuous)
-        widths = default_widths(columns, settings.n_components) if widths is None else widths
+        if widths is None:
+            is_exposed = reveals_adjustment(data, block)
+            widths = () if is_exposed else default_widths(columns, settings.n_components)
         has_form = any(member[block].form is not None for member in terms)
         columns = _reduced(data, settings, rows, block, columns, has_form)
         blueprints.append(Blueprint(columns, widths, settings.activations[block][: len(widths)]))

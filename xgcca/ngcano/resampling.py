@@ -21,7 +21,7 @@ from xgcca.ngcano.solution import NetworkSolution
 from xgcca.solvers.core.algebra import join
 from xgcca.solvers.core.batch import join_members, move, take_members
 from xgcca.solvers.network.fitted import Module
-from xgcca.solvers.network.samples import matches
+from xgcca.solvers.network.patterns import matches
 from xgcca.solvers.network.training.batches import Batch, Settings, Terms
 from xgcca.solvers.network.training.blueprints import Blueprint
 from xgcca.solvers.network.training.fitting import Fits, reduced_blueprints

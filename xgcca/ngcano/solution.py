@@ -12,13 +12,19 @@ from xgcca.inputs import Dataset, describe, report_constant_columns
 from xgcca.inputs.evaluation import common_rows
 from xgcca.inputs.messages import warn
 from xgcca.ngcano.columns import column_ranges
-from xgcca.ngcano.preparation import as_inputs, fit_modules, plan_modules, too_many_components
+from xgcca.ngcano.preparation import (
+    as_inputs,
+    fit_modules,
+    plan_modules,
+    reveals_adjustment,
+    too_many_components,
+)
 from xgcca.ngcano.validation import Validation, validation_of
 from xgcca.solvers.core.agreement import block_correlations
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.linear.components.pairwise import mixed
 from xgcca.solvers.network.fitted import Module
-from xgcca.solvers.network.samples import matches
+from xgcca.solvers.network.patterns import matches
 from xgcca.solvers.network.training.batches import Settings, Terms, rows_in_play
 from xgcca.solvers.network.training.blueprints import Columns
 from xgcca.solvers.network.training.fitting import Fits
@@ -59,6 +65,12 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
     columns = [blueprint.columns for blueprint in blueprints]
     for block, studied in enumerate(columns):
         report_constant_columns(inputs.schema, block, studied.constant[0])
+        if set(blueprints[block].transfers) - {"linear"} and reveals_adjustment(inputs, block):
+            warn(
+                f"A network can read what was removed from {describe(data.schema, block)} back "
+                "from its discrete columns, and agree with other blocks through that. Give the "
+                "block hidden='auto' or ()."
+            )
     (fits,), evidence = fit_modules(inputs, settings, inputs.rows(), blueprints, [terms])
     _check(data, fits, terms)
     count, eigenvalues = len(columns), fits.result.eigenvalues[0, :]

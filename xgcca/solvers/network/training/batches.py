@@ -12,6 +12,7 @@ from xgcca.solvers.core.batch import SHARED, take_members
 from xgcca.solvers.core.rows import WeightedRows
 from xgcca.solvers.network.descent import Monitor
 from xgcca.solvers.network.objective import Objective, weighted
+from xgcca.solvers.network.patterns import tabulate
 from xgcca.solvers.network.samples import (
     Held,
     Layout,
@@ -20,7 +21,6 @@ from xgcca.solvers.network.samples import (
     Streamed,
     Sums,
     hold,
-    tabulate,
 )
 from xgcca.solvers.network.training.architecture import Architecture
 from xgcca.solvers.network.training.blueprints import Blueprint

@@ -32,6 +32,16 @@ def rejections(model, design, runs, count=99):
     return {f"component {h + 1}": rate for h, rate in enumerate(rates)}
 
 
+def power(model, design, count, runs):
+    """How often the last component is found, and how often permutations alone would find it."""
+    pvalues = []
+    for test in _results(xgcca.permutation_test, model, design, runs, n_permutations=count):
+        reached = np.sum(test.null_statistics >= test.statistics, axis=0).max()
+        pvalues.append([test.pvalues[-1], (1 + reached) / (1 + count)])
+    both, alone = np.mean(np.array(pvalues) <= ALPHA, axis=0)
+    return {"both nulls": both, "permutations alone": alone}
+
+
 _bootstraps = partial(_results, xgcca.bootstrap, n_resamples=100)
 
 
@@ -161,11 +171,11 @@ CASES = {
     "later-covariates-response": _test(
         RGCCA(2), confounded(with_response(independent(50, [9, 9], [2]), 1)), 300
     ),
-    "power-gcca": _test(GCCA(1), independent(100, [6, 6], [0.6]), 400, 499),
-    "power-rgcca": _test(RGCCA(tau=0.5), independent(50, [200, 100], [0.37]), 100, 199),
-    "power-second": _test(RGCCA(2), independent(100, [9, 9], [1.5, 0.45]), 200, 499),
-    "power-counts": _test(RGCCA(), studies.counts([0.7]), 400, 499),
-    "power-classes": _test(RGCCA(), studies.in_classes([15, 45], 30, 0.5), 400, 499),
+    "power-gcca": (partial(power, GCCA(1), independent(100, [6, 6], [0.6]), 499), 400),
+    "power-rgcca": (partial(power, RGCCA(tau=0.5), independent(50, [200, 100], [0.37]), 199), 100),
+    "power-second": (partial(power, RGCCA(2), independent(100, [9, 9], [1.5, 0.45]), 499), 200),
+    "power-counts": (partial(power, RGCCA(), studies.counts([0.7]), 499), 400),
+    "power-classes": (partial(power, RGCCA(), studies.in_classes([15, 45], 30, 0.5), 499), 400),
     "cover-cca": _cover(RGCCA(tau=0), independent, 200, [6, 6], [1], runs=150),
     "cover-rgcca": _cover(RGCCA(2), independent, 200, [9, 9], [1.5, 0.8], runs=100),
     "cover-gcca": _cover(GCCA(1), independent, 200, [6, 6, 6], [1], runs=100, **_LOADINGS),

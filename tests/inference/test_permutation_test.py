@@ -7,7 +7,7 @@ from xgcca import GCCA, NGCANO, RGCCA, Blocks, MultiblockClassifier, bootstrap, 
 from xgcca.inference.shuffling import Shuffler
 from xgcca.linear import permuted
 from xgcca.prediction.outcome import read_for
-from xgcca.solvers.linear.permutation import criteria
+from xgcca.solvers.linear.permutation import criteria, in_subspace
 from xgcca.solvers.linear.routes import Route
 
 BLOCKS = study(0, 60, [6, 6, 6], [2])[0]
@@ -155,7 +155,12 @@ def test_a_subspace_gives_the_statistics_of_a_factorisation(model, monkeypatch):
         test = permutation_test(model, blocks, n_permutations=3, random_state=0)
         return np.vstack([test.statistics, test.null_statistics, test.flipped_statistics])
 
-    assert_allclose(statistics((0, 1)), statistics(()), rtol=0.03)
+    exact = statistics(())
+    shortfall = 1 - statistics((0, 1)) / exact
+    assert -1e-3 < shortfall.min() < shortfall.mean() < 0.015
+    for name in ("_CRITERION_TOL", "_EIGENVALUE_TOL"):
+        monkeypatch.setattr(in_subspace, name, 1e-4)
+    assert_allclose(statistics((0, 1)), exact, rtol=2e-3)
 
 
 @pytest.mark.parametrize("scheme", ["horst", "factorial"])

@@ -16,7 +16,7 @@ from xgcca.solvers.linear.subspace.growth import Effort
 from xgcca.solvers.linear.subspace.variates import variates_in_subspace
 from xgcca_backends import Array
 
-# A statistic falls short by about the square of its tolerance, and the observed one is treated
+# A statistic typically falls short by the square of its tolerance, and the observed one is treated
 # alike. Eigenvalues include the blocks' own variance, and so differ by much less than criteria.
 _CRITERION_TOL, _EIGENVALUE_TOL, _MAX_ROUNDS = 0.1, 0.02, 30
 

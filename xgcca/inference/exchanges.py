@@ -1,8 +1,8 @@
 """Which rows can take each other's place, from the groups that they are nested in.
 
-Groups and rows form a tree, as in Winkler et al. (2015), "Multi-level block permutation". At each
-level the units either stay, or change places with siblings of the same shape. Sorting the rows by
-one key for each level, with random keys where units move, gives a row order that keeps the tree.
+Groups and rows form a tree. At each level the units either stay, or change places with siblings of
+the same shape. Sorting the rows by one key for each level, with random keys where units move, gives
+a row order that keeps the tree.
 """
 
 from dataclasses import dataclass

@@ -32,13 +32,13 @@ class DrawResults(NamedTuple):
     """Summed over the draws, so that memory does not grow with their number."""
 
 
-def combined(tallies: Iterable[DrawResults]) -> DrawResults:
+def combined(batches: Iterable[DrawResults]) -> DrawResults:
     parts: dict[Any, list[Array]] = {}
     sums: dict[Any, Array] = {}
-    for tally in tallies:
-        for key, values in tally.each.items():
+    for results in batches:
+        for key, values in results.each.items():
             parts.setdefault(key, []).append(values)
-        for key, values in tally.sums.items():
+        for key, values in results.sums.items():
             sums[key] = sums.get(key, 0) + values
     return DrawResults({key: np.concatenate(parts.pop(key)) for key in list(parts)}, sums)
 
@@ -75,7 +75,7 @@ class Schedule:
         data: Dataset,
         title: str,
     ) -> DrawResults:
-        """The tally of draws 0 to count − 1, in batches of at most `size`."""
+        """The results of draws 0 to count − 1, in batches of at most `size`."""
         workers, backend = effective_n_jobs(self.n_jobs), data.backend
         # A cluster's futures mean nothing in another process, and it does the work in any case.
         require = "sharedmem" if is_distributed(data.sources) else None

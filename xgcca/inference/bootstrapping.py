@@ -121,12 +121,12 @@ def bootstrap(
     if keep_draws:
         size, remedy = size + 16 * sum(map(prod, observed.shapes.values())), "Use keep_draws=False."
     require_memory(count * size, HOST, f"Keeping the results of {count} draws", remedy)
-    tally = resample(
-        fitted.estimator, data, resampler, count, schedule, observed.tally, "bootstrap"
+    results = resample(
+        fitted.estimator, data, resampler, count, schedule, observed.measure, "bootstrap"
     )
     sampling = Sampling(count, resampler.n_units, resampler.degrees_of_freedom, level)
-    shared = _shared(fitted, tally)
-    inside, outside, held_out = (tally.each[key] for key in ("inside", "outside", "held_out"))
+    shared = _shared(fitted, results)
+    inside, outside, held_out = (results.each[key] for key in ("inside", "outside", "held_out"))
     correlations = summarise_correlations(
         observed.correlations, inside, outside, held_out, sampling
     )
@@ -135,22 +135,24 @@ def bootstrap(
         correlations=replace(correlations, draws=inside if keep_draws else None),
         n_resamples=count,
         level=level,
-        close_components=_close_components(tally.sums["turned"] / count, shared),
-        n_degenerate=int(tally.sums["degenerate"]),
-        n_unconverged=int(tally.sums["unconverged"]),
+        close_components=_close_components(results.sums["turned"] / count, shared),
+        n_degenerate=int(results.sums["degenerate"]),
+        n_unconverged=int(results.sums["unconverged"]),
         seed=seed,
-        _estimates={key: observed.summary(key, tally, sampling, shared) for key in observed.values},
+        _estimates={
+            key: observed.summary(key, results, sampling, shared) for key in observed.values
+        },
         _shared=shared,
         _curve_inputs=curve_inputs,
     )
 
 
-def _shared(model: Model, tally: DrawResults) -> list[Array | None]:
+def _shared(model: Model, results: DrawResults) -> list[Array | None]:
     """Per block, each component's p-value. One block alone has nothing to be tested against."""
     counts = [scores.shape[1] for scores in model.training_scores]
     if len(model.schema.blocks) == 1:
         return [None] * len(counts)
-    pvalues = shared_pvalues(tally.each["agreements"])
+    pvalues = shared_pvalues(results.each["agreements"])
     superblock = np.minimum(2 * pvalues.min(axis=1), 1)
     return [own[:count] for own, count in zip([*pvalues.T, superblock], counts, strict=False)]
 
@@ -201,7 +203,7 @@ class _Observed:
     common_sign: bool
     keep_draws: bool
 
-    def tally(self, fits: Replicates, data: Dataset, weights: Array) -> DrawResults:
+    def measure(self, fits: Replicates, data: Dataset, weights: Array) -> DrawResults:
         xp, scores = data.backend.xp, fits.scores(data)
         drawn = list(map(unit_scores, scores, self.block_weights))
         matches, mixtures = match_components(self.scores, drawn, self.common_sign)
@@ -220,15 +222,15 @@ class _Observed:
             # variables, whose scores never change, would agree in every component.
             "agreements": linked_agreements(outside if self.common_sign else held_out, self.links),
         }
-        tally, sums = DrawResults(dict(each), {"turned": are_turned(mixtures).sum(axis=0)}), {}
+        results, sums = DrawResults(dict(each), {"turned": are_turned(mixtures).sum(axis=0)}), {}
         for key, values in self._matched(fits, list(map(data.backend.asarray, matches))).items():
             sums[key] = power_sums(values - self.values[key])
             if key[0] == "loadings":
                 sums["fisher", key[1]] = power_sums(fisher(values) - fisher(self.values[key]))
             if self.keep_draws:
-                tally.each[key] = to_host(values)
-        tally.sums.update({key: to_host(values) for key, values in sums.items()})
-        return tally
+                results.each[key] = to_host(values)
+        results.sums.update({key: to_host(values) for key, values in sums.items()})
+        return results
 
     def _matched(self, fits: Replicates, matches: list[Array]) -> Quantities:
         xp, result = namespace(self.weights), {}
@@ -245,21 +247,23 @@ class _Observed:
     def summary(
         self,
         key: tuple[str, int],
-        tally: DrawResults,
+        results: DrawResults,
         sampling: Sampling,
         shared: list[Array | None],
     ) -> Estimate:
         (name, block), values = key, to_host(self.values[key])[0]
         floor = None if name in _UNTESTED else shared[block]
-        result = summarise(values, tally.sums[key], sampling, None if name == "loadings" else floor)
+        result = summarise(
+            values, results.sums[key], sampling, None if name == "loadings" else floor
+        )
         if name == "loadings":
             # On Fisher's scale, a correlation's spread does not fall as it grows.
-            z = summarise(fisher(values), tally.sums["fisher", block], sampling, floor)
+            z = summarise(fisher(values), results.sums["fisher", block], sampling, floor)
             result = replace(result, pvalues=z.pvalues, adjusted_pvalues=z.adjusted_pvalues)
         elif name not in _UNTESTED:
             result = allowing_for_dilution(result, sampling)
         # Weights and factors are bounded too, where every draw has length 1.
-        squares = values * (2 * result.mean - values) + tally.sums[key][1] / sampling.n_draws
+        squares = values * (2 * result.mean - values) + results.sums[key][1] / sampling.n_draws
         is_unit = name in ("loadings", "explained_variance") or np.allclose(squares.sum(axis=-1), 1)
         most = 1 if is_unit else np.inf
         least = 0 if name == "explained_variance" or key in self.nonnegative else -most
@@ -271,7 +275,7 @@ class _Observed:
         result = mapped(lambda array: array.T.reshape(self.shapes[key]), result)
         if not self.keep_draws:
             return result
-        draws = tally.each.pop(key).transpose(0, 3, 2, 1)
+        draws = results.each.pop(key).transpose(0, 3, 2, 1)
         return replace(result, draws=draws.reshape(len(draws), *self.shapes[key]))
 
 

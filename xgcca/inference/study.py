@@ -49,16 +49,16 @@ def resample(
     resampler: Resampler,
     count: int,
     schedule: Schedule,
-    tally: Callable[[Replicates, Dataset, Array], DrawResults],
+    measure: Callable[[Replicates, Dataset, Array], DrawResults],
     title: str,
 ) -> DrawResults:
-    """Tally `count` refits of a fitted model, from the fits, their data and their row weights."""
+    """Measure `count` refits of a fitted model, from the fits, their data and their row weights."""
 
     def batch(draws: range) -> DrawResults:
         weights = data.backend.asarray(resampler.draw(draws))
         own = refit_imputations(data, weights)
         fits = Model(model).refit(own, weights)
-        result = tally(fits, own, weights)
+        result = measure(fits, own, weights)
         converged, degenerate = to_host(data.backend.xp.stack([fits.converged, fits.degenerate]))
         result.sums.update(unconverged=np.sum(~converged), degenerate=np.sum(degenerate))
         return result

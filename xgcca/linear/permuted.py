@@ -20,7 +20,7 @@ from xgcca.solvers.linear.permutation.in_subspace import (
     eigenvalues_in_subspace,
 )
 from xgcca.solvers.linear.routes import Job, job_of, route_of
-from xgcca_backends import Array, free_memory, read, stored_cells
+from xgcca_backends import Array, free_memory, read
 
 # The route is chosen for a test of this size, so that no statistic depends on how many are drawn.
 _TYPICAL_ORDERS = 400
@@ -91,10 +91,10 @@ def _operators(
 def _is_tall(rows: WeightedRows, n_products: int) -> bool:
     """Whether one Gram product for each member costs less than so many products with its rows."""
     n, width = rows.n_rows, sum(rows.widths)
-    whole = BlockCost(n, width, sum(map(stored_cells, rows.sources)))
-    short = BlockCost(width, width, width * width)
+    blocks = [BlockCost.of(source, rows.backend, rows.dtype) for source in rows.sources]
     # All members share a product with the rows, but each moves and extrapolates its own scores.
-    on_rows = n_products * (whole.product(_TYPICAL_ORDERS) / _TYPICAL_ORDERS + _SCORE_COST * n)
-    dense = whole._replace(stored=n * width)
-    reduced = dense.gram() + 10 * width**3 + n_products * short.product(1)
+    shared = sum(block.product(_TYPICAL_ORDERS) for block in blocks) / _TYPICAL_ORDERS
+    on_rows = n_products * (shared + _SCORE_COST * n)
+    bases, short = BlockCost(n, width, n * width), BlockCost(width, width, width * width)
+    reduced = bases.gram() + 10 * width**3 + n_products * short.product(1)
     return n >= 2 * width and reduced < on_rows and 24 * n * width < free_memory(rows.backend)

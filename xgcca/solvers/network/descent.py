@@ -59,8 +59,12 @@ def descend(
     result: Callable[[State], State] = lambda whole: whole,
 ) -> tuple[State, Progress]:
     """Step until every member has stopped. A state has a `loss`, (B,)."""
+    longest = max(stop.budgets)
 
     def counted_step(problem: Objective, state: State, iteration: int) -> State:
+        # On a GPU the driver steps ahead of its reads, which is idle once every budget is spent.
+        if iteration >= longest:
+            return state
         stop.monitor.count()
         return step(problem, state, iteration)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from xgcca.analysis.association import category_means
 from xgcca.analysis.results import ratio
-from xgcca.analysis.scores import ScoredRows
-from xgcca.core.protocol import Model
+from xgcca.analysis.scores import ScoredRows, with_all_rows
 from xgcca.core.tables import objects, table_of
 from xgcca.inputs.messages import column_label
 from xgcca.inputs.sources import columns_of
@@ -50,7 +49,7 @@ def categories(
     >>> len(table), table.groupby("component").contribution.sum().round(9).tolist()
     (18, [1.0, 1.0])
     """
-    rows = ScoredRows.of(Model.inside(model), blocks, y, sample_weight)
+    rows = ScoredRows.of(with_all_rows(model, "categories"), blocks, y, sample_weight)
     scores, parts = rows.standard(), []
     count = scores.shape[1]
     explained, total = np.zeros(count), 0

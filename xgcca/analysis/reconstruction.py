@@ -19,16 +19,16 @@ from scipy import stats
 
 from xgcca.analysis.preprocessed import Preprocessed, mean_and_scale
 from xgcca.analysis.results import ratio
-from xgcca.analysis.scores import ScoredRows
+from xgcca.analysis.scores import ScoredRows, with_all_rows
 from xgcca.core.checks import number_within, whole_number
-from xgcca.core.protocol import Model
+from xgcca.core.completion import standardised
 from xgcca.core.tables import objects, table_of
 from xgcca.inputs import BlockSchema, describe, labelling
 from xgcca.inputs.categories import indicator_schema
 from xgcca.inputs.dataset import Origin
 from xgcca.inputs.labelling import mode_labels
 from xgcca.solvers.core.signs import upright
-from xgcca_backends import HOST, Array, require_memory
+from xgcca_backends import HOST, Array, require_memory, to_host
 
 _KRYLOV_STEPS, _SPARE_DIRECTIONS = 12, 8
 
@@ -77,7 +77,7 @@ def residuals(
     >>> bool(result.q["block_1"][0] > result.q_limit["block_1"])
     True
     """
-    model = Model.inside(model)
+    model = with_all_rows(model, "residuals")
     level, count = number_within(level, "level", 0, 1), whole_number(n_components, "n_components")
     rows = ScoredRows.of(model, blocks, None, sample_weight if reference is None else None)
     if reference is None and not rows.is_training:
@@ -171,11 +171,20 @@ class _BlockResiduals:
         return self.rows.is_training and self.reference.is_training
 
     @cached_property
+    def covariates(self) -> Array:
+        """(n, c), standardised: those that were regressed out on the reference's own rows."""
+        reference, schema = self.reference, self.rows.model.schema.blocks[self.position]
+        if not (reference.is_training and schema.adjusted):
+            return np.zeros((len(self.counts), 0))
+        values = to_host(reference.given.covariates)
+        return np.nan_to_num(standardised(values, values, self.counts))
+
+    @cached_property
     def q_limit(self) -> float:
         q, counts = np.nan_to_num(self.reference_q), self.counts
         if not self.is_in_sample:
             # A new row is like one that the regression left out.
-            design = np.nan_to_num(self.design(self.reference))
+            design = np.nan_to_num(np.c_[self.design(self.reference), self.covariates])
             leverage = _distances(design, design.T @ (counts[:, None] * design))
             q = ratio(q, (1 - np.minimum(counts, 1) * leverage) ** 2)
             scale, n = mean_and_scale(self.rows.model, self.position)[1], counts.sum()
@@ -199,7 +208,10 @@ class _BlockResiduals:
         n, h = self.counts.sum(), self.rows.of_block(self.position).shape[1]
         if self.is_in_sample:
             return float((n - 1) ** 2 / n * stats.beta.ppf(self.level, h / 2, (n - h - 1) / 2))
-        return float(h * (n * n - 1) / (n * (n - h)) * stats.f.ppf(self.level, h, n - h))
+        # The covariates took c dimensions from the reference, and add their error to a new row.
+        c = np.linalg.matrix_rank(self.covariates) if self.covariates.size else 0
+        free, leverage = max(n - h - c, 1), 1 / n + (1 + 1 / n) * c / max(n - c - 2, 1)
+        return float(h * (n - 1) * (1 + leverage) / free * stats.f.ppf(self.level, h, free))
 
     @cached_property
     def principal_axes(self) -> tuple[Array, Array]:

@@ -45,8 +45,15 @@ def common_scores(model: Any, blocks: Any = None, y: Any = None) -> Any:
     >>> xgcca.common_scores(model, {name: x[:5] for name, x in items.items()}).shape
     (5, 2)
     """
-    rows = ScoredRows.of(Model.inside(model), blocks, y)
+    rows = ScoredRows.of(with_all_rows(model, "common_scores"), blocks, y)
     return labelling.by_row(rows.common, rows.origin)
+
+
+def with_all_rows(source: Any, table: str) -> Model:
+    """The model inside, if it has the training scores that a table is measured against."""
+    model = Model.inside(source)
+    model.fit_record.require_all_rows(table)
+    return model
 
 
 @dataclass(frozen=True)
@@ -74,16 +81,22 @@ class ScoredRows:
         rows = cls(model, scores, _weights(data.weights, scores), data.origin, data, False)
         if (places := rows.places_in_training()) is None:
             return rows
-        trained = np.append(rows.training.weights, 0.0)[places]
+        trained, same = np.append(rows.training.weights, 0.0)[places], rows
+        if model.schema.within and sample_weight is None and (trained != 1).any():
+            # The fit centred its labels under those weights.
+            data = replace(data, weights=data.backend.asarray(trained))
+            same = replace(rows, scores=list(map(_doubles, model.scores(data))), data=data)
+        if not same.has_training_scores(places):
+            return rows
         weights = trained if sample_weight is None else rows.weights
-        return replace(rows, weights=weights, is_training=True)
+        return replace(same, weights=weights, is_training=True)
 
     @cached_property
     def training(self) -> "ScoredRows":
         return self if self.data is None else ScoredRows.of(self.model)
 
     def places_in_training(self) -> Array | None:
-        """If these are all the training rows: where each stood, or −1 if the fit dropped it."""
+        """If these could be all the training rows: where each stood, or −1 if it was dropped."""
         training, places = self.training, np.arange(len(self.weights))
         index, trained, dropped = self.origin.index, training.origin.index, training.origin.dropped
         if index is not None and trained is not None and trained.is_unique:
@@ -94,15 +107,16 @@ class ScoredRows:
         kept = places >= 0
         if not np.array_equal(np.sort(places[kept]), np.arange(len(training.weights))):
             return None
-        if dropped is None and not kept.all():
-            return None
+        return None if dropped is None and not kept.all() else places
+
+    def has_training_scores(self, places: Array) -> bool:
         # A superblock's scores depend on which blocks are given.
-        for own, fitted in zip(self.scores, training.scores[: self.n_blocks], strict=False):
-            if own is not None and fitted is not None:
-                errors = abs(own - fitted.take(places, axis=0))
-                if (errors[kept] > 1e-4 * np.nanmax(abs(fitted))).any():
-                    return None
-        return places
+        pairs = zip(self.scores, self.training.scores[: self.n_blocks], strict=False)
+        return not any(
+            (abs(own - fitted[places])[places >= 0] > 1e-4 * np.nanmax(abs(fitted))).any()
+            for own, fitted in pairs
+            if own is not None and fitted is not None
+        )
 
     @property
     def given(self) -> Dataset:

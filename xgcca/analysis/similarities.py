@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from xgcca.analysis.results import Variables, has_superblock
-from xgcca.analysis.scores import ScoredRows
+from xgcca.analysis.scores import ScoredRows, with_all_rows
 from xgcca.core.checks import number_within, whole_number
-from xgcca.core.protocol import Model
 from xgcca.core.tables import matrix_of, table_of
 from xgcca.inputs.settings import SUPERBLOCK
 from xgcca_backends import Array
@@ -53,7 +52,7 @@ def similarity(model: Any, *, block: Any = None, components: Any = None) -> "Sim
     >>> result.matrix().shape, len(result.edges(0.3, top=4))
     ((10, 10), 4)
     """
-    model = Model.inside(model)
+    model = with_all_rows(model, "similarity")
     variables = Variables.of(model, block)
     columns = variables.columns(components)
     kept, loadings = np.flatnonzero(variables.strengths(columns)), variables.loadings

@@ -10,8 +10,7 @@ from scipy import special, stats
 
 from xgcca.analysis.association import category_means, matched
 from xgcca.analysis.results import chosen_blocks, ratio
-from xgcca.analysis.scores import ScoredRows
-from xgcca.core.protocol import Model
+from xgcca.analysis.scores import ScoredRows, with_all_rows
 from xgcca.core.tables import objects, table_of
 from xgcca.inputs import BlockSchema
 from xgcca.inputs.categories import encode, learn_categories
@@ -72,7 +71,7 @@ def describe(
     >>> bool(table.adjusted_pvalue.min() < 1e-6)
     True
     """
-    model = Model.inside(model)
+    model = with_all_rows(model, "describe")
     if data is None and sample_weight is not None:
         raise ValueError("sample_weight goes with data. The training rows keep their own weights.")
     rows = ScoredRows.of(model, data, None, sample_weight)

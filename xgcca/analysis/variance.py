@@ -6,7 +6,7 @@ import numpy as np
 
 from xgcca.analysis.preprocessed import Preprocessed, mean_and_scale
 from xgcca.analysis.results import Variables, attribute, each_block, has_superblock, ratio
-from xgcca.analysis.scores import ScoredRows
+from xgcca.analysis.scores import ScoredRows, with_all_rows
 from xgcca.core.protocol import Model
 from xgcca.core.tables import matrix_of, table_of
 from xgcca.inputs.categories import Indicators, has_nominal
@@ -48,7 +48,7 @@ def variance_explained(
     >>> list(xgcca.variance_explained(model, blocks))
     ['block_1', 'block_2', 'block_3']
     """
-    rows = ScoredRows.of(Model.inside(model), blocks, y, sample_weight)
+    rows = ScoredRows.of(with_all_rows(model, "variance_explained"), blocks, y, sample_weight)
     given, scores = Preprocessed.each(rows), rows.standard()
     shares = np.column_stack([_shares(block, scores, rows.weights) for block in given.values()])
     names = [rows.model.schema.blocks[j].name for j in given]
@@ -96,6 +96,7 @@ def inertia(model: Any, *, library: str | None = None) -> Any:
     if model.has_variates:
         eigenvalues, shares = to_host(attribute(model, "eigenvalues_")), _share_of_variables(model)
     elif has_superblock(model):
+        model.fit_record.require_all_rows("inertia")
         rows = ScoredRows.of(model)
         has = ~np.isnan(rows.common[:, 0])
         eigenvalues = np.average(rows.common[has] ** 2, 0, rows.weights[has])

@@ -52,7 +52,11 @@ class Reconstruction(NamedTuple):
         own, explained = self.standardiser, (self.correlations**2).sum(axis=1)
         rest = np.sqrt(1 - np.minimum(explained, _MOST_EXPLAINED))
         noise = np.where(self.deviation > 0, self.deviation * rest, 1.0)
-        return Imputer(own.origin + own.offset[0], noise, self.correlations / rest[:, None])
+        centre, slopes = own.origin + own.offset[0], None
+        if own.slopes is not None and own.covariate_mean is not None:
+            slopes = own.slopes[0]
+            centre = centre - own.covariate_mean[0] @ slopes
+        return Imputer(centre, noise, self.correlations / rest[:, None], slopes)
 
 
 def complete(

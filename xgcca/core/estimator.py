@@ -291,6 +291,7 @@ class MultiblockEstimator(
         (5, 30)
         """
         fit = self._fit_record
+        fit.require_all_rows("impute")
         lenient = replace(fit.repair, rule="mask")
         data = read_new(
             given(blocks),

@@ -34,6 +34,18 @@ class Fit(Generic[Solution]):
     weights: Array | None = None
     present: tuple[Array | None, ...] | None = None
 
+    def require_all_rows(self, purpose: str) -> None:
+        """After several batches of `partial_fit`, the scores kept are only the last one's."""
+        scatter = getattr(self.solution, "scatter", None)
+        if (
+            scatter is not None
+            and to_host(scatter.counts).max() > self.host_weights.sum() * 1.000001
+        ):
+            raise ValueError(
+                f"{purpose} needs the scores of all the training rows, and partial_fit keeps only "
+                "its last batch's. Use fit, which reads files and Dask arrays in chunks."
+            )
+
     @property
     def host_weights(self) -> Array:
         """(n,), with ones if the fit had none."""

@@ -15,6 +15,7 @@ from xgcca.inputs.categories import encode, learn_categories, refuse_serial_numb
 from xgcca.inputs.covariates import (
     design_matrix,
     refuse_exhausted_rows,
+    report_lacking_categories,
     with_covariates,
 )
 from xgcca.inputs.dataset import Dataset, Missing, Origin, Schema
@@ -122,6 +123,7 @@ def read_training(given: Given, options: Options) -> Dataset:
     data = learn_repair(data, rule)
     if schema.within or schema.covariates:
         refuse_exhausted_rows(data)
+        report_lacking_categories(data)
     return data
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from xgcca.inputs.categories import (
     refuse_serial_numbers,
 )
 from xgcca.inputs.dataset import BlockSchema, Dataset, Schema
-from xgcca.inputs.messages import column_label, describe, place, some
+from xgcca.inputs.messages import column_label, describe, place, some, warn
 from xgcca.inputs.reading import read_block
 from xgcca.inputs.settings import per_block
 from xgcca.inputs.sources import map_rows
@@ -135,3 +136,24 @@ def refuse_exhausted_rows(data: Dataset) -> None:
                 f"{describe(data.schema, j)} has {len(rows)} rows, so nothing is left to fit. "
                 "Use fewer covariates, or labels that several rows share."
             )
+
+
+def report_lacking_categories(data: Dataset) -> None:
+    """A category that a block never has, such as a site, has no known effect on that block."""
+    if data.present is None or (schema := data.schema.covariates) is None or not schema.categories:
+        return
+    values, indicators = to_host(data.covariates), Indicators.of(replace(schema, ordinal=()))
+    for j, (block, present) in enumerate(zip(data.schema.blocks, data.present, strict=True)):
+        if not block.adjusted or present is None:
+            continue
+        totals = (weights := data.host_weights * to_host(present)) @ values
+        for column, labels in schema.categories.items():
+            own = totals[indicators.columns == column]
+            seen = np.r_[weights.sum() - own.sum(), own][-len(labels) :] > 1e-9 * weights.sum()
+            if lacking := list(compress(labels, ~seen)):
+                warn(
+                    f"No row of {describe(data.schema, j)} has {some(lacking, len(lacking))} in "
+                    f"the covariate {column_label(schema, column)!r}. The fit is unharmed, but "
+                    "that block's imputed values and later scores for such rows are off by an "
+                    "unknown amount. Pass that column as within= to avoid it."
+                )

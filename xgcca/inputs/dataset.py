@@ -78,6 +78,8 @@ class Imputer:
     """(q,) standard deviations."""
     loadings: Array
     """(q, k), in units of the noise."""
+    slopes: Array | None = None
+    """(c, q), on the covariates. `centre` is then the mean at covariates of 0."""
 
 
 @dataclass(frozen=True)

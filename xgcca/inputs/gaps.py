@@ -8,7 +8,8 @@ import numpy as np
 
 from xgcca.inputs.categories import has_nominal
 from xgcca.inputs.covariates import design
-from xgcca.inputs.dataset import BlockSchema, Dataset, Imputer, Missing, Repair
+from xgcca.inputs.dataset import Dataset, Imputer, Missing, Repair
+from xgcca.inputs.effects import Design
 from xgcca.inputs.imputation import fit_imputer, impute
 from xgcca.inputs.messages import describe, place, refuse_non_finite
 from xgcca.inputs.sources import (
@@ -65,7 +66,7 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
     absent = [
         (count == width) & (rule == "mask") for count, width in zip(counts, widths, strict=True)
     ]
-    imputers = []
+    imputers, data = [], replace(data, repair=Repair(rule, covariates=covariates))
     for block, source in enumerate(data.sources):
         if rule == "mean" and not counts[block].any():
             continue
@@ -75,7 +76,9 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
             refuse_non_finite(replace(data, gaps=(True,) * len(widths)), block)
         if rule == "mask":
             counted = weights * ~absent[block]
-            imputers.append(fit_imputer(source, data.schema.blocks[block], counted, means))
+            schema, has_gaps = data.schema.blocks[block], counts[block][~absent[block]].any()
+            own = _design(data, block, weights)
+            imputers.append(fit_imputer(source, schema, counted, means, own, has_gaps))
     _refuse_isolated_blocks(data, ~np.array(absent) & (weights > 0))
     repair = Repair(
         rule,
@@ -89,6 +92,20 @@ def learn_repair(data: Dataset, rule: Missing) -> Dataset:
     if is_imputed or repaired.covariates is not data.covariates:
         return replace(repaired, unfilled=replace(data, repair=repair, present=repaired.present))
     return repaired
+
+
+def _design(data: Dataset, block: int, weights: Array) -> Design | None:
+    """What is to be removed from a block. Rows of weight 0 are a new sample within each label."""
+    is_adjusted = data.schema.blocks[block].adjusted
+    if not is_adjusted and data.within is None:
+        return None
+    covariates = np.zeros((data.n_rows, 0))
+    if is_adjusted:
+        covariates = to_host(fill_covariates(data).covariates)
+    labels = np.zeros(data.n_rows, np.int64)
+    if data.within is not None:
+        labels = np.unique(2 * data.within + (weights == 0), return_inverse=True)[1]
+    return Design(covariates, labels, np.where(weights > 0, weights, 1.0), data.within is not None)
 
 
 def _covariate_imputer(data: Dataset, rule: Missing, weights: Array) -> Imputer | None:
@@ -198,7 +215,7 @@ def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
             is_marked[block] = True
         else:
             imputer = None if imputers is None else imputers[block]
-            sources[block] = _complete(sources[block], schema, imputer, count)
+            sources[block] = _complete(data, block, imputer, count)
         if not has.all():
             present[block] = data.backend.asarray(has, "float64")
     some_absent = any(rows is not None for rows in present)
@@ -210,14 +227,15 @@ def _repair(data: Dataset, counts: list[Array | None]) -> Dataset:
     )
 
 
-def _complete(source: Source, schema: BlockSchema, imputer: Imputer | None, count: Array) -> Source:
-    whole = count == 0
+def _complete(data: Dataset, block: int, imputer: Imputer | None, count: Array) -> Source:
+    source, schema, whole = data.sources[block], data.schema.blocks[block], count == 0
+    assert source is not None
     if isinstance(source, SelectedRows) and whole.any() and (source.positions[~whole] < 0).all():
         # Any row can stand in for an absent one, and so a sparse block stays sparse.
         return select_rows(source, np.where(whole, np.arange(len(whole)), whole.argmax()))
     if imputer is None:
         return map_rows(_zero_gaps, source, schema.shape)
-    return impute(source, schema, imputer)
+    return impute(source, schema, imputer, _design(data, block, data.host_weights))
 
 
 def _zero_gaps(chunk: Array) -> Array:
@@ -261,19 +279,24 @@ def refit_imputation(data: Dataset, row_weights: Array) -> Dataset:
     raw = data.unfilled
     if raw is None:
         return data
-    sources = list(raw.sources)
+    covariates = _covariate_imputer(raw, raw.repair.rule, to_host(row_weights))
+    raw, sources = (
+        replace(raw, repair=replace(raw.repair, covariates=covariates)),
+        list(raw.sources),
+    )
     imputers: list[Imputer] = list(raw.repair.imputers or ())
     for block, (source, schema) in enumerate(zip(raw.sources, raw.schema.blocks, strict=True)):
         has = raw.present and raw.present[block]
         weights = to_host(row_weights) * (1.0 if has is None else to_host(has))
         if imputers and weights.any() and (raw.repair.filled_cells or ())[block]:
-            imputers[block] = fit_imputer(
-                source, schema, weights, observed_means(source, weights)[0]
+            means, own = (
+                observed_means(source, weights)[0],
+                _design(raw, block, to_host(row_weights)),
             )
-            sources[block] = impute(source, schema, imputers[block])
+            imputers[block] = fit_imputer(source, schema, weights, means, own)
+            sources[block] = impute(source, schema, imputers[block], own)
         else:
             sources[block] = data.sources[block]
-    covariates = _covariate_imputer(raw, raw.repair.rule, to_host(row_weights))
-    repair = replace(raw.repair, imputers=tuple(imputers) or None, covariates=covariates)
+    repair = replace(raw.repair, imputers=tuple(imputers) or None)
     refilled = replace(data, sources=tuple(sources), covariates=raw.covariates, repair=repair)
     return fill_covariates(refilled)

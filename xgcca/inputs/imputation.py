@@ -16,6 +16,7 @@ import numpy as np
 
 from xgcca.inputs.categories import Indicators, has_nominal, n_nominal_levels
 from xgcca.inputs.dataset import BlockSchema, Imputer
+from xgcca.inputs.effects import Design, Effects, effects_of, flat_cells, learn_slopes
 from xgcca.inputs.messages import place
 from xgcca.inputs.sources import map_rows
 from xgcca_backends import HOST, Array, Source, require_memory, take_rows
@@ -33,36 +34,59 @@ _BORROWED_ROWS = 4
 _CELLS_AT_ONCE = 1024
 
 
-def fit_imputer(source: Source, schema: BlockSchema, weights: Array, means: Array) -> Imputer:
+def fit_imputer(
+    source: Source,
+    schema: BlockSchema,
+    weights: Array,
+    means: Array,
+    design: Design | None = None,
+    has_gaps: bool = True,
+) -> Imputer:
     """Fit on the rows with positive host `weights`. `means` are the columns' observed means."""
-    rows, weights = _sample(weights, prod(schema.shape))
+    counted, (rows, weights) = weights, _sample(weights, prod(schema.shape))
     require_memory(
         48 * len(rows) * prod(schema.shape),
         HOST,
         f"The imputation model of {place(schema)}",
         'Use missing="mean", which needs none.',
     )
-    cells = take_rows(source, rows, HOST).reshape(len(rows), -1).astype(np.float64)
+    cells = flat_cells(take_rows(source, rows, HOST), schema)
     is_indicator = np.zeros(cells.shape[1], bool)
     if has_nominal(schema):
         indicators = Indicators.of(schema, every=True)
-        cells, is_indicator = indicators.expand(cells), indicators.codes >= 0
+        is_indicator = indicators.codes >= 0
         means = np.where(is_indicator, 0.0, means[indicators.columns])
     observed, shares = ~np.isnan(cells), weights / weights.sum()
     seen = np.maximum(shares @ observed, np.finfo(float).tiny)
     centre = means + shares @ np.where(observed, cells - means, 0.0) / seen
-    cells = np.where(observed, cells - centre, 0.0)
+    frequencies, slopes = np.abs(centre), None
+    if design is None:
+        cells = np.where(observed, cells - centre, 0.0)
+    else:
+        if not has_gaps:
+            # Only new rows will use the model, so it is not worth a pass over all of these.
+            source, design = take_rows(source, rows, HOST), design.of_rows(rows)
+            rows, counted = np.arange(len(rows)), weights
+        slopes = learn_slopes(source, schema, design, counted)
+        effects = effects_of(source, schema, design, slopes, centre)
+        centre = shares @ effects.means[design.labels[rows]]
+        cells = np.where(observed, cells - effects(design.aligned[rows]), 0.0)
     peak = _positive(np.abs(cells).max(axis=0))
     spread = peak * np.sqrt(shares @ (cells / peak) ** 2 / seen)
     if len(schema.shape) > 1:
         # The cells of a tensor share a unit, and scaling each would magnify those of pure noise.
         spread[:] = spread.mean()
     # Divided by the root of its share, as in MCA, a column's indicators have eigenvalues of 1.
-    spread = _positive(np.where(is_indicator, np.sqrt(np.abs(centre)), spread))
+    spread = _positive(np.where(is_indicator, np.sqrt(frequencies), spread))
     shift, noise, loadings = _factor_model(
         np.ascontiguousarray(cells / spread), observed, weights, is_indicator
     )
-    return Imputer(centre + shift * spread, noise * spread, loadings)
+    return Imputer(
+        centre + shift * spread,
+        noise * spread,
+        loadings,
+        slopes if slopes is not None and len(slopes) else None,
+    )
 
 
 def _positive(scales: Array) -> Array:
@@ -160,15 +184,27 @@ def _noise(squares: Array, freedom: Array) -> Array:
     return np.sqrt(np.maximum((squares + borrowed) / (freedom + _BORROWED_ROWS), _LEAST_NOISE))
 
 
-def impute(source: Source, schema: BlockSchema, imputer: Imputer) -> Source:
+def impute(
+    source: Source, schema: BlockSchema, imputer: Imputer, design: Design | None = None
+) -> Source:
     """The source with every NaN replaced; in a categorical column, by its likeliest code."""
-    return map_rows(partial(_impute_chunk, schema, imputer), source, schema.shape)
+    if design is None:
+        return map_rows(partial(_impute_chunk, schema, imputer, None), source, schema.shape)
+    slopes = np.zeros((0, len(imputer.centre))) if imputer.slopes is None else imputer.slopes
+    effects = Effects(imputer.centre[None, :], slopes)
+    if design.is_within:
+        effects = effects_of(source, schema, design, slopes, imputer.centre)
+    function = partial(_impute_chunk, schema, imputer, effects)
+    return map_rows(function, source, schema.shape, design.aligned)
 
 
-def _impute_chunk(schema: BlockSchema, imputer: Imputer, chunk: Array) -> Array:
+def _impute_chunk(
+    schema: BlockSchema, imputer: Imputer, effects: Effects | None, chunk: Array, *aligned: Array
+) -> Array:
     result = np.array(chunk, order="C").reshape(len(chunk), -1)
     rows = np.isnan(result).any(axis=1)
-    result[rows] = filled(result[rows], schema, imputer, imputer.centre)
+    means = imputer.centre if effects is None else effects(aligned[0][rows])
+    result[rows] = filled(result[rows], schema, imputer, means)
     return result.reshape(chunk.shape)
 
 

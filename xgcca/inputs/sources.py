@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -70,10 +71,11 @@ class _Derived:
 
 @dataclass
 class MappedRows(_Derived):
-    function: Callable[[Array], Array]
+    function: Callable[..., Array]
     source: Source
     shape: tuple[int, ...]
     dtype: Any
+    aligned: tuple[Array, ...] = ()
 
     @property
     def chunks(self) -> tuple[int, ...] | None:
@@ -81,7 +83,8 @@ class MappedRows(_Derived):
         return stored and (stored[0], *self.shape[1:])
 
     def _rows(self, rows: slice | Array) -> Array:
-        return self.function(take_rows(self.source, rows, HOST)).astype(self.dtype, copy=False)
+        chunks = take_rows(self.source, rows, HOST), *(own[rows] for own in self.aligned)
+        return self.function(*chunks).astype(self.dtype, copy=False)
 
 
 class SelectedRows(_Derived):
@@ -220,17 +223,23 @@ def _times_sparse(right: Array, left: Array) -> Array:
         return left.tocsr() @ moved(right, home)
 
 
-def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[int, ...]) -> Source:
-    """The floating source (n, *shape) that a NumPy function makes of each chunk of rows."""
+def map_rows(
+    function: Callable[..., Array], source: Source, shape: tuple[int, ...], *aligned: Array
+) -> Source:
+    """The floating source (n, *shape) that a NumPy function makes of each chunk of rows.
+
+    The function also gets those rows of the `aligned` host matrices.
+    """
     n_rows, dtype, home = source.shape[0], float_type(source), backend_of(source)
     if compat.is_dask_array(source):
         whole_rows = source.rechunk(dict.fromkeys(range(1, source.ndim), -1))
         return whole_rows.map_blocks(
             partial(_through_host, function, dtype),
+            *(_beside(own, whole_rows) for own in aligned),
             chunks=(whole_rows.chunks[0], *shape),
             meta=home.asarray(np.empty((0,) * (1 + len(shape)), dtype)),
         )
-    lazy = MappedRows(function, source, (n_rows, *shape), dtype)
+    lazy = MappedRows(function, source, (n_rows, *shape), dtype, aligned)
     if not is_resident(source, home):
         return lazy
     require_memory(
@@ -243,8 +252,19 @@ def map_rows(function: Callable[[Array], Array], source: Source, shape: tuple[in
         return home.asarray(lazy.write(np.empty(lazy.shape, dtype)))
 
 
-def _through_host(function: Callable[[Array], Array], dtype: Any, chunk: Array) -> Array:
-    return backend_of(chunk).asarray(function(to_host(chunk)).astype(dtype, copy=False))
+def _beside(matrix: Array, lazy: Array) -> Array:
+    """A matrix with the row chunks and the number of axes of a Dask array."""
+    shaped = matrix.reshape(*matrix.shape, *[1] * (lazy.ndim - 2))
+    return import_module("dask.array").from_array(
+        shaped, (lazy.chunks[0], *shaped.shape[1:]), name=False
+    )
+
+
+def _through_host(
+    function: Callable[..., Array], dtype: Any, chunk: Array, *aligned: Array
+) -> Array:
+    result = function(to_host(chunk), *(own.reshape(own.shape[:2]) for own in aligned))
+    return backend_of(chunk).asarray(result.astype(dtype, copy=False))
 
 
 def select_rows(source: Source, positions: Array) -> Source:

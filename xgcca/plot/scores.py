@@ -143,7 +143,9 @@ def axis_name(model: Model, view: int | None, component: int) -> str:
     name = f"component {component}"
     if view is not None:
         name = f"{canvas.text(title(_name(model, view)))}, {name}"
-    if view is None and (model.has_variates or has_superblock(model)):
+    if view is None and has_superblock(model):
+        percent = 100 * to_host(each_block(model, "added_explained_variance_")[SUPERBLOCK])
+    elif view is None and model.has_variates:
         percent = analysis.inertia(model.estimator, library="dict")["percent"]
     elif view is None or model.has_variates:
         return name

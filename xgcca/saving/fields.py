@@ -93,7 +93,13 @@ RECORDS = {
         imputers="optional blocks imputer",
         covariates="optional imputer",
     ),
-    "imputer": _record(Imputer, centre="[q]", noise="[q]", loadings="[q,_]"),
+    "imputer": _record(
+        Imputer,
+        centre="[q]",
+        noise="[q]",
+        loadings="[q,_]",
+        slopes="optional [C,q]",
+    ),
     "rgcca": _record(
         LinearSolution,
         scores="blocks+ [n,h]",

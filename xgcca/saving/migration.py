@@ -37,6 +37,7 @@ _RECORDS = {
 }
 
 _ADDED: dict[str, dict[str, Any]] = {
+    "imputer": {"slopes": None},
     "score_map": {"part_covariance": None},
     "ngcano": {"links": None},
     "coding": {"deviation": None, "removed_share": None, "covariate_mean": None, "slopes": None},

@@ -49,7 +49,7 @@ def experiment(title, blocks):
         model = xgcca.NGCANO(2, hidden=hidden, penalty=0, algorithm=algorithm, tol=1e-9)
         found = model.fit(blocks).eigenvalues_
         gap = abs(found - expected).max()
-        print(f"  NGCANO {algorithm:12} {found[0]:.6f}  {found[1]:.6f}  differs by {gap:.0e}")
+        print(f"  NGCANO {algorithm:12} {found[0]:.6f}  {found[1]:.6f}  differs by {gap:.12f}")
     return model
 
 

@@ -283,7 +283,7 @@ def test_a_fit_that_cannot_fit_in_memory_is_refused_at_once(make):
 
 def test_a_network_that_cannot_fit_in_memory_is_refused_at_once():
     with pytest.raises(ValueError, match=r"needs about [\d.,]+ [GT]iB.*hidden"):
-        xgcca.NGCANO(hidden=10**6, penalty=1e-3).fit(arrays())
+        xgcca.NGCANO(hidden=2000, n_init=10**4, penalty=1e-3).fit(arrays())
 
 
 @every_estimator

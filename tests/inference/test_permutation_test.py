@@ -163,6 +163,17 @@ def test_a_subspace_gives_the_statistics_of_a_factorisation(model, monkeypatch):
     assert_allclose(statistics((0, 1)), exact, rtol=2e-3)
 
 
+@pytest.mark.parametrize(("offset", "unit"), [(1e8, 1), (0, 1e60)])
+def test_single_precision_passes_survive_far_means_and_large_units(offset, unit, monkeypatch):
+    monkeypatch.setattr(permuted, "route_of", lambda *_: Route(False, (0, 1)))
+    blocks = study(0, 80, [90, 60], [1.5])[0]
+    plain, moved = (
+        permutation_test(RGCCA(), own, n_permutations=3, random_state=0).null_statistics
+        for own in (blocks, [offset + unit * block for block in blocks])
+    )
+    assert_allclose(moved, plain, rtol=1e-3)
+
+
 @pytest.mark.parametrize("scheme", ["horst", "factorial"])
 def test_the_closed_form_for_two_blocks_is_what_sweeps_reach(scheme, monkeypatch):
     def statistics():

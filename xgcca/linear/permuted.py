@@ -8,7 +8,7 @@ from xgcca.inputs import Dataset
 from xgcca.linear.settings import Plan
 from xgcca.linear.shared import solving
 from xgcca.solvers.core.rows import WeightedRows
-from xgcca.solvers.core.standardising import Scaling
+from xgcca.solvers.core.standardising import Scaling, standardise
 from xgcca.solvers.linear import costs
 from xgcca.solvers.linear.costs import BlockCost
 from xgcca.solvers.linear.data.operators import Deflatable
@@ -20,7 +20,7 @@ from xgcca.solvers.linear.permutation.in_subspace import (
     eigenvalues_in_subspace,
 )
 from xgcca.solvers.linear.routes import Job, job_of, route_of
-from xgcca_backends import Array, free_memory, read
+from xgcca_backends import Array, free_memory, is_resident, read, stored_cells
 
 # The route is chosen for a test of this size, so that no statistic depends on how many are drawn.
 _TYPICAL_ORDERS = 400
@@ -85,7 +85,19 @@ def _operators(
     rows: WeightedRows, scalings: Sequence[Scaling], growing: Sequence[int]
 ) -> tuple[Deflatable, ...]:
     """A subspace's statistics need few digits, and its wide passes halve in single precision."""
-    return prepare_rows(rows._replace(dtype="float32") if growing else rows, scalings).operators
+    single, backend = rows._replace(dtype="float32"), rows.backend
+    checks = (standardise(single, j, own).standardiser for j, own in enumerate(scalings))
+    # Far means and extreme units need double precision.
+    if not growing or any(own.is_far or own.dtype != "float32" for own in checks):
+        return prepare_rows(rows, scalings).operators
+    sources = list(rows.sources)
+    for j in growing:
+        # One copy spares converting the block in every pass.
+        if is_resident(sources[j], backend) and 16 * stored_cells(sources[j]) < free_memory(
+            backend
+        ):
+            sources[j] = backend.asarray(sources[j], "float32")
+    return prepare_rows(single._replace(sources=sources), scalings).operators
 
 
 def _is_tall(rows: WeightedRows, n_products: int) -> bool:

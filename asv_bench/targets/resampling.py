@@ -92,12 +92,13 @@ def permute_adjusted(seed, scale):
 
 
 def tune(seed, scale):
-    from sklearn.model_selection import GridSearchCV
+    from sklearn.model_selection import GridSearchCV, KFold
 
     blocks = xgcca.Blocks(wide_blocks(seed, scale))
     grid = {"tau": np.linspace(0.05, 1, scaled(20, scale, least=3)).tolist()}
-    ours, search = timed(lambda: xgcca.tune(_model(), blocks, grid, cv=5, progress=False))
-    theirs, peer = timed(lambda: GridSearchCV(_model(), grid, cv=5).fit(blocks), repeats=2)
+    folds = KFold(5, shuffle=True, random_state=0)
+    ours, search = timed(lambda: xgcca.tune(_model(), blocks, grid, cv=folds, progress=False))
+    theirs, peer = timed(lambda: GridSearchCV(_model(), grid, cv=folds).fit(blocks), repeats=2)
     difference = np.abs(search.scores_ - peer.cv_results_["mean_test_score"]).max()
     return [
         Comparison(

@@ -33,6 +33,8 @@ RowFunction: TypeAlias = Callable[..., Results]
 _MAPPED_BYTES = 128 << 20
 # Sparse chunks hold this many cells for each column, to outweigh a result with a row for each.
 _CELLS_PER_COLUMN = 100
+# A short dense pass is over before threads pay, as BLAS's own still spin after the last product.
+_LEAST_THREADED_CHUNKS = 32
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class RowPass:
                 chunks: Iterable[Sequence[Array]] = [sources]
             else:
                 chunks = _chunks(sources, start, step, backend, resident, sparse)
-            apply = _in_threads if self.threaded and step < n_rows and backend == HOST else starmap
+            is_long = n_rows > step * (1 if sparse else _LEAST_THREADED_CHUNKS)
+            apply = _in_threads if self.threaded and is_long and backend == HOST else starmap
             try:
                 for results in apply(self.function, chunks):
                     yield results

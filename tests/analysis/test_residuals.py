@@ -148,3 +148,13 @@ def test_the_limit_holds_for_new_rows_of_a_wide_block():
     x = xgcca.datasets.make_linear(660, (2000,)).blocks["block_1"]
     table = xgcca.residuals(pca(2).fit([x[:60]]), [x[60:]], reference=[x[:60]]).table()
     assert 0.01 < (table.q > table.q_limit).mean() < 0.1
+
+
+def test_a_cell_that_no_row_has_is_not_reconstructed():
+    tensors = 100 + np.random.default_rng(0).standard_normal((2, 30, 4, 3))
+    tensors[0, :, 1, 2] = np.nan
+    blocks = list(tensors)
+    reconstruction = xgcca.residuals(
+        xgcca.MGCCA(missing="mask").fit(blocks), blocks
+    ).reconstruction[0]
+    assert (np.isnan(reconstruction) == np.isnan(tensors[0])).all()

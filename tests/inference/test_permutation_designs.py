@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from asv_bench.studies import planted
 from xgcca import GCCA, RGCCA, Blocks, bootstrap, permutation_test
+from xgcca.core.protocol import Model
 from xgcca.inference.draws import Resampler
 from xgcca.inference.shuffling import Shuffler
 from xgcca_backends import HOST, to_host
@@ -204,3 +205,37 @@ def test_many_rows_with_the_same_gaps_move_among_themselves(missing):
     blocks[1][is_short, 3:] = blocks[0][30, 0] = np.nan
     drawn = Shuffler.of(RGCCA(missing=missing)._read(blocks), 0, "auto").row_orders(range(40))
     assert np.all(is_short[drawn] == is_short)
+
+
+def test_a_series_turns_as_one_through_labels_that_recur():
+    data = Model(GCCA()).read(Blocks(BLOCKS, within=np.arange(N) % 7))
+    for (order,) in Shuffler.of(data, 0, "shift").row_orders(range(10)):
+        assert_array_equal(order, np.roll(np.arange(N), -order[0]))
+
+
+def test_a_series_whose_blocks_come_and_go_is_not_shifted():
+    third = np.where(CROSSING[:, None] < 2, np.nan, COVARIATES)
+    with pytest.raises(ValueError, match="change from row to row"):
+        permutation_test(GCCA(missing="mask"), [*BLOCKS, third], exchange="shift")
+
+
+def test_a_response_that_barely_varies_inside_groups_moves_with_them():
+    y = np.sin(FAMILY) + 1e-3 * COVARIATES[:, 0]
+    result = permutation_test(RGCCA(), BLOCKS, y, groups=FAMILY, n_permutations=19)
+    assert result.exchange == "whole"
+
+
+@pytest.mark.parametrize("n_whole", [0, 4])
+def test_groups_that_absent_rows_keep_in_place_are_reported(n_whole):
+    subject = np.arange(N) // 5
+    absent = (subject >= n_whole) & ((subject + 1) >> (np.arange(N) % 5) & 1 == 1)
+    blocks = [BLOCKS[0], np.where(absent[:, None], np.nan, BLOCKS[1])]
+    reported = pytest.warns if n_whole else pytest.raises
+    with reported(UserWarning if n_whole else ValueError, match="lack the same rows"):
+        permutation_test(GCCA(missing="mask"), blocks, groups=subject, n_permutations=19)
+
+
+@pytest.mark.parametrize("resample", [bootstrap, permutation_test])
+def test_a_model_fitted_with_covariates_is_not_resampled_without_them(resample):
+    with pytest.raises(ValueError, match="was adjusted for"):
+        resample(RGCCA().fit(Blocks(BLOCKS, covariates=COVARIATES)), BLOCKS)

@@ -90,3 +90,16 @@ def test_validation_and_score_weigh_the_blocks_alike():
     links = np.triu(np.outer(model.block_weights_, model.block_weights_), 1)
     expected = np.average(pairs, weights=links)
     assert [model.score(blocks), model.validation_.training] == pytest.approx([expected] * 2)
+
+
+@pytest.mark.parametrize("rule", ["mask", "mean"])
+def test_gaps_in_the_same_rows_are_no_factor(rule):
+    def noise(seed):
+        rng = np.random.default_rng(seed)
+        blocks = rng.standard_normal((2, 2000, 6))
+        blocks[:, rng.random(2000) < 0.3, :3] = np.nan
+        return list(blocks)
+
+    with pytest.warns(UserWarning, match="fall in the same rows"):
+        model = xgcca.NGCANO(1, missing=rule).fit(noise(0))
+    assert abs(model.score(noise(1))) < 0.1

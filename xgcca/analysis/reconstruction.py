@@ -330,6 +330,7 @@ class Residuals:
         loadings = ratio(part.loadings, scale)
         loadings[0] += mean
         schema = indicator_schema(rows.model.schema.blocks[j])
+        loadings[:, schema.unobserved] = np.nan
         values = (design @ loadings).reshape(-1, *schema.shape)
         return _like_block(values, schema, rows.origin.libraries[j], rows.origin)
 

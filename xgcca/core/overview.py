@@ -46,10 +46,10 @@ def report_dominant_row(scores: tuple[Array, ...], data: Dataset) -> None:
         (own[:, :count].mT, rows.weights_in(j)) for j, own in enumerate(scores[: len(rows.sources)])
     ]
     if rows.weights is None and rows.present is None:
-        # Each block's largest share bounds their mean, and takes no array as long as the rows.
-        peaks = xp.stack([xp.maximum(xp.max(s, axis=1), -xp.min(s, axis=1)) for s, _ in blocks])
+        # Each block's largest score bounds the shares, and takes no array as long as the rows.
+        peaks = xp.stack([xp.maximum(xp.max(s), -xp.min(s)) for s, _ in blocks])
         totals = xp.stack([xp.vecdot(s, s) for s, _ in blocks])
-        if read(xp.max(xp.mean(peaks * peaks / totals, axis=0))) <= 0.5:
+        if read(xp.max(xp.mean((peaks * peaks)[:, None] / totals, axis=0))) <= 0.5:
             return
     shares: Array = 0.0
     for own, weights in blocks:

@@ -14,6 +14,7 @@ from scipy.special import gammaln
 
 from xgcca.core.checks import one_of
 from xgcca.inputs import Dataset
+from xgcca.inputs.messages import warn
 from xgcca.prediction.outcome import response_values
 from xgcca.solvers.core.folds import nested_levels
 from xgcca_backends import Array
@@ -23,6 +24,9 @@ RULES = ("auto", "whole", "within", "shift")
 _LEAST_ARRANGEMENTS = 20
 # So many pairs of rows have enough arrangements.
 _LEAST_VARYING_GROUPS = 5
+# A response with less of its variance inside the groups belongs to the groups.
+_LEAST_INNER_VARIANCE = 0.01
+_ABSENCES = 'Groups change places only if they lack the same rows: use missing="drop" or "mean".'
 
 
 def codes(*columns: Array) -> Array:
@@ -71,7 +75,10 @@ def _natural_rule(data: Dataset, groups: Array, is_innermost: bool) -> str:
     n_varying = len(np.unique(groups[(values != values[firsts[groups]]).any(axis=1)]))
     # A few exceptions, such as two patients who relapse, leave nothing to shuffle within groups.
     needed = min(_LEAST_VARYING_GROUPS, max(np.sum(sizes > 1) / 2, 1))
-    return "within" if n_varying >= needed else "whole"
+    means = np.stack([np.bincount(groups, own) / sizes for own in values.T], axis=1)
+    is_inner = (values - means[groups]).var(axis=0) > _LEAST_INNER_VARIANCE * values.var(axis=0)
+    is_nominal = bool(data.schema.blocks[data.schema.response].categories)
+    return "within" if n_varying >= needed and (is_nominal or is_inner.any()) else "whole"
 
 
 @dataclass(frozen=True)
@@ -143,7 +150,9 @@ class ExchangeTree:
             parent_starts = starts[level.unit]
         return result[1:]
 
-    def refuse_few_arrangements(self, n_moved: int, rule: str) -> None:
+    def check_arrangements(self, n_moved: int, rule: str, has_absent_rows: bool) -> None:
+        """Refuse too few for a test, and warn if absent rows keep most groups in place."""
+        is_held_back = has_absent_rows and rule == "whole"
         logarithm = n_moved * sum(level.log_arrangements for level in self.levels)
         if n_moved and logarithm < log(_LEAST_ARRANGEMENTS) - 1e-9:
             advice = {
@@ -153,8 +162,15 @@ class ExchangeTree:
             }.get(rule, "A row moves only among those with the same blocks and `within` label.")
             raise ValueError(
                 f"These rows allow only {round(np.exp(logarithm))} arrangement(s), too few for a "
-                f"test. {advice}"
+                f"test. {_ABSENCES if is_held_back else advice}"
             )
+        if is_held_back:
+            groups = self.levels[-2]
+            pools = np.bincount(groups.pool[np.unique(groups.unit, return_index=True)[1]])
+            if (n_alone := np.sum(pools == 1)) > pools.sum() / 2:
+                warn(
+                    f"{n_alone} of {pools.sum()} groups cannot move, so the test is weak. {_ABSENCES}"
+                )
 
 
 def _sorted_rows(levels: list[Level], generator: np.random.Generator | None) -> Array:

@@ -83,7 +83,8 @@ def _crossed(model: Any, name: str, values: Mapping[Any, Any], data: Dataset) ->
 def _by_block(name: str, value: Any, data: Dataset) -> dict[Any, Any]:
     """A setting as a dict by block."""
     schema, names = data.schema, block_names(data.schema, superblock=True)
-    if isinstance(value, Mapping):
+    dimensions = {own for block in schema.blocks for own in block.dimensions or ()} - set(names)
+    if isinstance(value, Mapping) and not (value and set(value) <= dimensions):
         return dict(value)
     if isinstance(value, list | np.ndarray):
         if all(

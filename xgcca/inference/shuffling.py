@@ -67,8 +67,10 @@ class Shuffler:
         shapes = codes(_patterns(data), labels)
         if rules[-1] in ("rows", "within"):
             shapes = _split_by_gaps(data, shapes)
+        elif rules[-1] == "shift":
+            _refuse_broken_series(data)
         tree = ExchangeTree.of(data.nesting, rules, shapes)
-        tree.refuse_few_arrangements(len(moved), rules[-1])
+        tree.check_arrangements(len(moved), rules[-1], has_absent_rows=data.present is not None)
         orbits, flipper = tree.orbits(), None
         if flip_signs and "shift" not in rules:
             # The outermost units that move are the ones that are independent.
@@ -135,6 +137,19 @@ def _patterns(data: Dataset) -> Array:
     return codes(np.zeros(data.n_rows, np.intp), *masks)
 
 
+def _refuse_broken_series(data: Dataset) -> None:
+    """Each pattern of presence would turn by its own offset, which mixes distant times."""
+    if data.present is None:
+        return
+    is_shared = sum(1 if has is None else to_host(has) for has in data.present) > np.ones(1)
+    series = np.zeros(data.n_rows, np.intp) if data.groups is None else data.groups
+    if not lies_within(series[is_shared], _patterns(data)[is_shared]):
+        raise ValueError(
+            'exchange="shift" cannot turn a series in which the blocks that are present change '
+            'from row to row. Use missing="mean" or "drop", or test two blocks at a time.'
+        )
+
+
 def _split_by_gaps(data: Dataset, shapes: Array) -> Array:
     """Rows that lack the same cells are centred apart from the rest, and so must move apart."""
     if data.unfilled is None and not any(data.gaps or ()):
@@ -150,6 +165,9 @@ def _label_shapes(data: Dataset, rule: str) -> tuple[Array, bool]:
     labels, groups, alike = data.within, data.groups, np.zeros(data.n_rows, np.intp)
     if labels is None:
         return alike, True
+    if rule == "shift":
+        # A series turns as one, or it would lose its memory.
+        return alike, lies_within(alike if groups is None else groups, labels)
     if groups is None or rule != "whole":
         return labels, True
     if lies_within(labels, groups):
@@ -179,6 +197,8 @@ def _checked_orders(permutations: Any, data: Dataset) -> Array:
         raise ValueError(
             f"permutations must hold whole numbers in the shape (orders, {n}) or (orders, "
             f"{n_blocks}, {n}), not {orders.dtype} in the shape {orders.shape}."
+            + ' They order the rows that missing="drop" keeps.'
+            * (data.repair.rule == "drop")
         )
     orders, in_place = orders.reshape(len(orders), -1 if len(orders) else 1, n), np.arange(n)
     if (faulty := (np.sort(orders) != in_place).any(axis=(1, 2))).any():

@@ -166,12 +166,18 @@ def stability_selection(
         used = [int(np.count_nonzero(own)) for own in _importances(observed.estimates(data), data)]
     kept = [own or default for own, default in zip(asked, used, strict=True)]
     limits = [None if _selects(observed, j) else own for j, own in enumerate(kept)]
-    tally = resample(
-        observed.estimator, data, resampler, count, schedule, partial(_tally, limits), "draws"
+    counted = resample(
+        observed.estimator,
+        data,
+        resampler,
+        count,
+        schedule,
+        partial(_count_selections, limits),
+        "draws",
     )
     columns = []
     for block, size in enumerate(kept):
-        frequency, vip = tally.sums["chosen", block] / count, tally.sums["vip", block] / count
+        frequency, vip = counted.sums["chosen", block] / count, counted.sums["vip", block] / count
         selected = _largest(vip, size) if threshold is None else frequency >= threshold
         selected |= block == data.schema.response and asked[block] is None
         columns.append({"frequency": frequency, "vip": vip, "selected": selected})
@@ -179,7 +185,7 @@ def stability_selection(
         refit = _refitted(model, observed, data, [own["selected"] for own in columns])
     except ValueError as refusal:
         refit = str(refusal)
-    degenerate, unconverged = int(tally.sums["degenerate"]), int(tally.sums["unconverged"])
+    degenerate, unconverged = int(counted.sums["degenerate"]), int(counted.sums["unconverged"])
     return StabilityResult(count, degenerate, unconverged, seed, observed, columns, refit)
 
 
@@ -235,7 +241,9 @@ def _largest(values: Array, count: int) -> Array:
     return result
 
 
-def _tally(limits: list[int | None], fits: Replicates, data: Dataset, _: Array) -> DrawResults:
+def _count_selections(
+    limits: list[int | None], fits: Replicates, data: Dataset, _: Array
+) -> DrawResults:
     sums = {}
     for block, (values, limit) in enumerate(
         zip(_importances(fits.estimates(), data), limits, strict=True)

@@ -12,6 +12,7 @@ from xgcca.core.replicates import Replicates
 from xgcca.inference.batches import DrawResults, Schedule
 from xgcca.inference.draws import Resampler
 from xgcca.inputs import Dataset
+from xgcca.inputs.covariates import adjusted_for
 from xgcca.inputs.gaps import imputes_in_batches, refit_imputations
 from xgcca.prediction.outcome import model_of, read_for
 from xgcca_backends import Array, to_host
@@ -31,6 +32,11 @@ def read_data(model: Any, blocks: Any, y: Any, sample_weight: Any, groups: Any) 
         raise ValueError(
             "This model was fitted with y, and would be another model without it. Pass y, and if "
             "the model is part of a classifier or regressor, pass that in its place."
+        )
+    if own.is_fitted and (words := adjusted_for(own.schema)) and not adjusted_for(data.schema):
+        raise ValueError(
+            f"This model was adjusted for {words}, and would be another model without that. Pass "
+            "the Blocks that it was fitted to, or an unfitted model."
         )
     return data
 

@@ -31,11 +31,12 @@ from xgcca.linear.shared import (
     solving,
 )
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Scaling
 from xgcca.solvers.core.variates import common_variates, orthonormaliser
 from xgcca.solvers.linear.carroll import CarrollFit, carroll
 from xgcca.solvers.linear.components.pairwise import mixed
 from xgcca.solvers.linear.components.scoring import ScoreMap
-from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling
+from xgcca.solvers.linear.data.preprocessing import Prepared
 from xgcca.solvers.linear.data.scatter import Scatter
 from xgcca.solvers.linear.routes import Job, member_bytes
 from xgcca.solvers.linear.saturation import Taus

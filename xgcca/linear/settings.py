@@ -13,7 +13,7 @@ from xgcca.linear.design import connection_of, scheme_of
 from xgcca.linear.methods import SECOND_IS_RESPONSE, NamedMethod, named_method
 from xgcca.linear.modes import ModeSettings, mode_index, mode_specs, real_modes, supplied_metrics
 from xgcca.linear.spreading import BlockSettings
-from xgcca.solvers.linear.data.preprocessing import Scaling
+from xgcca.solvers.core.standardising import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, Problem
 
 # Sparse and tensor fits have local optima. So do three blocks under the other schemes than Horst's

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from xgcca.inputs import BlockSchema, Dataset, Schema, describe, with_indicators
+from xgcca.inputs.sources import count_gaps
 from xgcca.ngcano.columns import has_discrete_column, study_columns
 from xgcca.solvers.core.folds import held_together
 from xgcca.solvers.core.rows import WeightedRows
@@ -23,6 +25,9 @@ from xgcca.solvers.network.training.reduction import (
 from xgcca.solvers.network.training.selection import Evidence
 from xgcca_backends import Array, require_memory, to_host
 
+# The share of rows with gaps in two blocks, and the correlation of their counts, that matter.
+_COMMON_GAPS, _RELATED_GAPS = 0.1, 0.5
+
 
 def is_adjusted(schema: Schema, block: int) -> bool:
     return schema.within or (schema.covariates is not None and schema.blocks[block].adjusted)
@@ -31,6 +36,25 @@ def is_adjusted(schema: Schema, block: int) -> bool:
 def reveals_adjustment(data: Dataset, block: int) -> bool:
     """The residual of a discrete value is that value less its fit, which a network can read."""
     return is_adjusted(data.schema, block) and has_discrete_column(data, block)
+
+
+def shared_gaps(data: Dataset) -> list[int]:
+    """The blocks whose gaps often fall in the same rows as another's.
+
+    A filled cell sits exactly at its expected value, so networks could agree on where those are.
+    """
+    if data.unfilled is None and not any(data.gaps or ()):
+        return []
+    counts = {j: count_gaps(own) for j, own in enumerate((data.unfilled or data).sources)}
+    rows, found = data.rows(), set[int]()
+    for pair in combinations([j for j, own in counts.items() if own.any()], 2):
+        weights = to_host(rows.counts_in(pair[0]) * rows.presence(pair[1]))[0]
+        a, b = counts[pair[0]], counts[pair[1]]
+        if weights @ ((a > 0) & (b > 0)) > _COMMON_GAPS * weights.sum():
+            (own, cross), (_, other) = np.cov(a, b, aweights=weights, ddof=0)
+            if cross > _RELATED_GAPS * np.sqrt(own * other) + 1e-12:
+                found.update(pair)
+    return sorted(found)
 
 
 def as_inputs(data: Dataset) -> Dataset:
@@ -50,12 +74,12 @@ def plan_modules(
     data: Dataset, settings: Settings, rows: WeightedRows, terms: Sequence[Sequence[Terms]]
 ) -> list[Blueprint]:
     """Study each block of `as_inputs`, and give it a module."""
-    blueprints = []
+    blueprints, gapped = [], shared_gaps(data)
     for block, widths in enumerate(settings.hidden):
         is_continuous = is_adjusted(data.schema, block)
         columns = study_columns(data, rows, block, settings.scales[block], is_continuous)
         if widths is None:
-            is_exposed = reveals_adjustment(data, block)
+            is_exposed = block in gapped or reveals_adjustment(data, block)
             widths = () if is_exposed else default_widths(columns, settings.n_components)
         has_form = any(member[block].form is not None for member in terms)
         columns = _reduced(data, settings, rows, block, columns, has_form)

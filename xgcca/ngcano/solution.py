@@ -17,6 +17,7 @@ from xgcca.ngcano.preparation import (
     fit_modules,
     plan_modules,
     reveals_adjustment,
+    shared_gaps,
     too_many_components,
 )
 from xgcca.ngcano.validation import Validation, validation_of
@@ -71,6 +72,12 @@ def solve(data: Dataset, settings: Settings, terms: Sequence[Terms]) -> NetworkS
                 "from its discrete columns, and agree with other blocks through that. Give the "
                 "block hidden='auto' or ()."
             )
+    if gapped := shared_gaps(inputs):
+        warn(
+            f"The gaps of {' and '.join(describe(data.schema, j) for j in gapped)} fall in the "
+            "same rows, and networks could agree on the filled cells alone. So hidden='auto' keeps "
+            'these blocks linear. For networks, use missing="drop".'
+        )
     (fits,), evidence = fit_modules(inputs, settings, inputs.rows(), blueprints, [terms])
     _check(data, fits, terms)
     count, eigenvalues = len(columns), fits.result.eigenvalues[0, :]

@@ -268,7 +268,9 @@ def _row(model: Model, blocks: Any, position: int, row: Any) -> tuple[Array, Any
         raise ValueError(f"data lacks block {model.schema.blocks[position].name!r}.")
     labels = range(data.n_rows) if data.origin.index is None else data.origin.index.tolist()
     place = labels.index(label := find(row, labels, "row"))
-    return take_rows(source, slice(place, place + 1), HOST).astype(float), label
+    cells = take_rows(source, slice(place, place + 1), HOST).astype(float).ravel()
+    cells[list(model.schema.blocks[position].unobserved)] = np.nan
+    return cells, label
 
 
 def _cut(

@@ -217,7 +217,10 @@ class _Graph(NamedTuple):
         )
         ax.add_collection(lines)
         handles = [canvas.symbol(line="-", colour=c) for c in (canvas.POSITIVE, canvas.NEGATIVE)]
-        return canvas.Key("similarity", [f"≥ {self.cutoff:g}", f"≤ −{self.cutoff:g}"], handles)
+        limits = [f"≥ {self.cutoff:g}", f"≤ −{self.cutoff:g}"]
+        return canvas.Key(
+            "similarity", limits if self.cutoff else ["positive", "negative"], handles
+        )
 
 
 def _layout(ends: Array, count: int) -> Array:

@@ -12,10 +12,10 @@ from math import inf
 from typing import NamedTuple
 
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Scaling
 from xgcca.solvers.linear import costs
 from xgcca.solvers.linear.costs import BlockCost
 from xgcca.solvers.linear.data.operators import KERNEL_ROWS
-from xgcca.solvers.linear.data.preprocessing import Scaling
 from xgcca.solvers.linear.problem import BlockSpec, Problem
 from xgcca.solvers.linear.subspace.criterion import is_plain
 from xgcca.solvers.linear.subspace.working_set import support

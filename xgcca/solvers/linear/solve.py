@@ -6,13 +6,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 from xgcca.solvers.core.batch import move
 from xgcca.solvers.core.rows import WeightedRows
+from xgcca.solvers.core.standardising import Scaling
 from xgcca.solvers.core.transfer import transferred
 from xgcca.solvers.linear.carroll import CarrollFit, carroll, signed
 from xgcca.solvers.linear.components.deflation import RowView
 from xgcca.solvers.linear.components.fit import LinearFit, fit
 from xgcca.solvers.linear.costs import Report, is_for_host, unreported
 from xgcca.solvers.linear.data.operators import Stored
-from xgcca.solvers.linear.data.preprocessing import Prepared, Scaling, prepare_reduced, prepare_rows
+from xgcca.solvers.linear.data.preprocessing import Prepared, prepare_reduced, prepare_rows
 from xgcca.solvers.linear.problem import Problem
 from xgcca.solvers.linear.routes import Job, Route, job_of, route_of
 from xgcca.solvers.linear.saturation import Taus, shrinkage

@@ -13,8 +13,7 @@ from xgcca.solvers.core.moments import shifted
 from xgcca.solvers.core.nuisance import Centring, Nuisance
 from xgcca.solvers.core.regression import Regression
 from xgcca.solvers.core.rows import WeightedRows
-from xgcca.solvers.core.standardising import Scaling as Scaling
-from xgcca.solvers.core.standardising import Standardised, Standardiser, standardise
+from xgcca.solvers.core.standardising import Scaling, Standardised, Standardiser, standardise
 from xgcca.solvers.core.transfer import transferred
 from xgcca.solvers.linear.costs import is_for_host
 from xgcca.solvers.linear.data import adjusted_scatter

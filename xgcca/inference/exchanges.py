@@ -168,9 +168,7 @@ class ExchangeTree:
             groups = self.levels[-2]
             pools = np.bincount(groups.pool[np.unique(groups.unit, return_index=True)[1]])
             if (n_alone := np.sum(pools == 1)) > pools.sum() / 2:
-                warn(
-                    f"{n_alone} of {pools.sum()} groups cannot move, so the test is weak. {_ABSENCES}"
-                )
+                warn(f"{n_alone} of {pools.sum()} groups are stuck: the test is weak. {_ABSENCES}")
 
 
 def _sorted_rows(levels: list[Level], generator: np.random.Generator | None) -> Array:

@@ -55,7 +55,8 @@ class Comparison:
 
 def timed(call, *, repeats=5, budget=3.0):
     """The least seconds of `repeats` calls, and the last result. Stops after `budget` seconds."""
-    gc.collect()
+    # A full collection takes 0.2 s once the peers are imported.
+    gc.collect(1)
     times = []
     while len(times) < repeats and (not times or sum(times) < budget):
         start = perf_counter()

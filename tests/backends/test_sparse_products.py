@@ -221,7 +221,7 @@ def test_threads_follow_threadpoolctl(limit):
         return (chunk,)
 
     with threadpool_limits(limit):
-        (same,) = map_over_rows(note, [X], HOST, row_bytes=1 << 20, threaded=True)
+        (same,) = map_over_rows(note, [X], HOST, row_bytes=8 << 20, threaded=True)
     assert_close(same, X)
     assert (workers == {threading.current_thread()}) == (limit == 1)
     assert len(workers) <= limit

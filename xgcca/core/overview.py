@@ -15,6 +15,8 @@ from xgcca_backends import HOST, Array, read, to_host
 
 # Among fewer rows, one of them can make up half of a component by chance.
 _ENOUGH_ROWS = 30
+# Among more rows, one peak for all components is tight enough, and far quicker to find.
+_LONG = 5000
 
 
 def summarise(
@@ -47,9 +49,10 @@ def report_dominant_row(scores: tuple[Array, ...], data: Dataset) -> None:
     ]
     if rows.weights is None and rows.present is None:
         # Each block's largest score bounds the shares, and takes no array as long as the rows.
-        peaks = xp.stack([xp.maximum(xp.max(s), -xp.min(s)) for s, _ in blocks])
+        along = {"axis": 1 if data.n_rows < _LONG else None, "keepdims": True}
+        peaks = xp.stack([xp.maximum(xp.max(s, **along), -xp.min(s, **along)) for s, _ in blocks])
         totals = xp.stack([xp.vecdot(s, s) for s, _ in blocks])
-        if read(xp.max(xp.mean((peaks * peaks)[:, None] / totals, axis=0))) <= 0.5:
+        if read(xp.max(xp.mean((peaks * peaks)[..., 0] / totals, axis=0))) <= 0.5:
             return
     shares: Array = 0.0
     for own, weights in blocks:

@@ -74,7 +74,8 @@ def plan_modules(
     data: Dataset, settings: Settings, rows: WeightedRows, terms: Sequence[Sequence[Terms]]
 ) -> list[Blueprint]:
     """Study each block of `as_inputs`, and give it a module."""
-    blueprints, gapped = [], shared_gaps(data)
+    blueprints = []
+    gapped = shared_gaps(data) if None in settings.hidden else []
     for block, widths in enumerate(settings.hidden):
         is_continuous = is_adjusted(data.schema, block)
         columns = study_columns(data, rows, block, settings.scales[block], is_continuous)
